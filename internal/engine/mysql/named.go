@@ -1,0 +1,135 @@
+package mysql
+
+import (
+	"context"
+	"fmt"
+	"strconv"
+	"strings"
+
+	"github.com/txlock/txlock/internal/lock"
+)
+
+// namePrefix scopes a lock to the current database, as names are server-wide.
+// With the key it fits MySQL's 64 characters, and has no capital letter for
+// MySQL to ignore. The format is frozen.
+const namePrefix = "'txlock:', LEFT(SHA2(DATABASE(), 256), 16), ':"
+
+// Name renders the expression for the name of id's lock.
+func Name(id lock.ID) string { return "CONCAT(" + namePrefix + id.String() + "')" }
+
+const (
+	answerReplica    = -1
+	answerNoDatabase = -2
+
+	// read_only is a number on some servers and a word on others.
+	takeChecks = "CASE WHEN CONCAT(@@global.read_only) NOT IN ('0', 'OFF') THEN -1 WHEN DATABASE() IS NULL THEN -2"
+	// MariaDB does not take -1 as "forever".
+	aYear = "31536000"
+)
+
+// takeSQL renders a statement that takes ids in order, and selects how many
+// it left.
+func takeSQL(ids []lock.ID, hint, seconds, tag string) string {
+	var b strings.Builder
+	b.WriteString(Marker + "SELECT " + hint + takeChecks)
+	for i, id := range ids {
+		b.WriteString(" WHEN GET_LOCK(" + Name(id) + ", " + seconds + ") IS NOT TRUE THEN " + strconv.Itoa(len(ids)-i))
+	}
+	b.WriteString(" ELSE 0 END" + tag)
+	return b.String()
+}
+
+// waitSQL renders the wait for one key. MySQL counts whole seconds, so a hint
+// ends its wait on time.
+func waitSQL(id lock.ID, req lock.Request, tag string) string {
+	if req.Blocks() {
+		return takeSQL([]lock.ID{id}, "", aYear, tag)
+	}
+	ms := req.Millis()
+	return takeSQL([]lock.ID{id}, fmt.Sprintf("/*+ MAX_EXECUTION_TIME(%d) */ ", ms),
+		fmt.Sprintf("/*M! %d.%03d */ /*!50700 %d */", ms/1000, ms%1000, ms/1000+1), tag)
+}
+
+// take gets all of ids, or none. None of them may be held already unless req
+// is a try, as a failed wait is followed by a release.
+func take(ctx context.Context, conn lock.Conn, ids []lock.ID, req lock.Request, tag string) error {
+	// Trying first keeps a short timeout from striking a free key.
+	waiting := req.Blocks() && len(ids) == 1
+	for taken := 0; taken < len(ids); waiting = !waiting {
+		asked := ids[taken:]
+		var query string
+		if waiting {
+			asked, query = asked[:1], waitSQL(asked[0], req, tag)
+		} else {
+			query = takeSQL(asked, "", "0", tag)
+		}
+		left, err := number(ctx, conn, query)
+		switch {
+		case err != nil:
+			f := failure(err)
+			// It is unknown how far the statement got. A lone try may have been
+			// a re-entry, whose count a release would then spoil.
+			if req.Try && len(ids) == 1 {
+				f.Dirty = f.Dirty || f.Err != nil
+				return f
+			}
+			return giveBack(ctx, conn, ids[:taken+len(asked)], f)
+		case left == answerReplica:
+			return giveBack(ctx, conn, ids[:taken], &lock.Failure{Outcome: lock.Replica})
+		case left == answerNoDatabase:
+			return &lock.Failure{Outcome: lock.Unsupported, Reason: "locks belong to a database, and the connection has none; name one in the DSN"}
+		}
+		taken += len(asked) - left
+		switch {
+		case left == 0:
+		case waiting && !req.Spent():
+			return giveBack(ctx, conn, ids[:taken+1], &lock.Failure{Reason: "the server interrupted the wait"})
+		case waiting:
+			// The grant can race with the hint's interrupt.
+			return giveBack(ctx, conn, ids[:taken+1], req.GaveUp(nil))
+		case req.Spent():
+			return giveBack(ctx, conn, ids[:taken], req.GaveUp(nil))
+		}
+	}
+	return nil
+}
+
+// giveBack releases what a failed request may have taken, and returns f.
+func giveBack(ctx context.Context, conn lock.Conn, ids []lock.ID, f *lock.Failure) error {
+	if len(ids) == 0 || f.Dirty {
+		return f
+	}
+	if _, err := conn.Text(ctx, releaseSQL(ids, "")); err != nil {
+		f.Aborted, f.Dirty = true, true
+	}
+	return f
+}
+
+// releaseSQL renders a statement that releases each of ids, and selects 0 if
+// all were held. A sum would nest too deeply for the server's stack.
+func releaseSQL(ids []lock.ID, tag string) string {
+	var b strings.Builder
+	b.WriteString(Marker + "SELECT GREATEST(0")
+	for _, id := range ids {
+		b.WriteString(", RELEASE_LOCK(" + Name(id) + ") IS NOT TRUE")
+	}
+	b.WriteString(")" + tag)
+	return b.String()
+}
+
+// expectZero runs a statement that selects 0 if the connection holds a lock.
+func expectZero(ctx context.Context, conn lock.Conn, query string) error {
+	n, err := number(ctx, conn, query)
+	if err == nil && n != 0 {
+		return &lock.Failure{Outcome: lock.Lost, Reason: "the server says that this connection does not hold it"}
+	}
+	return err
+}
+
+func number(ctx context.Context, conn lock.Conn, query string) (int, error) {
+	text, err := conn.Text(ctx, query)
+	if err != nil {
+		return 0, err
+	}
+	return strconv.Atoi(text)
+}

@@ -1,0 +1,48 @@
+package postgres
+
+import (
+	"encoding/binary"
+	"math/bits"
+)
+
+// HashText returns what hashtext(s) does on a little-endian server: Bob
+// Jenkins' lookup3 hash with PostgreSQL's seed.
+func HashText(s string) int32 {
+	seed := 0x9e3779b9 + 3923095 + uint32(len(s)) //nolint:gosec // The length wraps on the server too.
+	h := lookup3{seed, seed, seed}
+	var block [12]byte
+	for ; len(s) >= len(block); s = s[len(block):] {
+		copy(block[:], s)
+		h.add(&block)
+		h.mix()
+	}
+	// The last word's lowest byte stays empty.
+	clear(block[:])
+	copy(block[9:], s[copy(block[:8], s):])
+	h.add(&block)
+	h.finish()
+	return int32(h[2]) //nolint:gosec // The server reads it as signed.
+}
+
+type lookup3 [3]uint32
+
+func (h *lookup3) add(block *[12]byte) {
+	for i := range h {
+		h[i] += binary.LittleEndian.Uint32(block[4*i:])
+	}
+}
+
+func (h *lookup3) mix() {
+	for round, turn := range [...]int{4, 6, 8, 16, 19, 4} {
+		this, next, last := round%3, (round+1)%3, (round+2)%3
+		h[this] = (h[this] - h[last]) ^ bits.RotateLeft32(h[last], turn)
+		h[last] += h[next]
+	}
+}
+
+func (h *lookup3) finish() {
+	for round, turn := range [...]int{14, 11, 25, 16, 4, 14, 24} {
+		this, last := (round+2)%3, (round+1)%3
+		h[this] = (h[this] ^ h[last]) - bits.RotateLeft32(h[last], turn)
+	}
+}

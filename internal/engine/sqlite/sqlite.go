@@ -1,0 +1,145 @@
+// Package sqlite takes SQLite's only lock, the database's write lock.
+package sqlite
+
+import (
+	"context"
+	"math/rand/v2"
+	"strconv"
+	"time"
+
+	"github.com/txlock/txlock/internal/lock"
+)
+
+// Engine is the SQLite engine.
+type Engine struct{}
+
+// Shares is false.
+func (Engine) Shares() bool { return false }
+
+// HasKeys is false: every key is the write lock.
+func (Engine) HasKeys() bool { return false }
+
+const (
+	codeBusy         = 5
+	codeLocked       = 6
+	codeBusySnapshot = 517
+)
+
+// Code returns the extended result code of the SQLite error in err, or 0.
+func Code(err error) int64 {
+	for _, name := range [...]string{"ExtendedCode", "code"} { // mattn, modernc
+		if field, ok := lock.ErrorField(err, "sqlite", name); ok && field.CanInt() {
+			return field.Int()
+		}
+	}
+	return 0
+}
+
+const staleReason = "this transaction read the database before it asked for the write lock, which another has taken since; " +
+	"lock before the first read, or use Locker.Transact"
+
+// Classify explains an error of mattn/go-sqlite3 or modernc.org/sqlite.
+func (Engine) Classify(err error) *lock.Failure {
+	switch code := Code(err); {
+	case code == 0:
+		return nil
+	case code == codeBusySnapshot:
+		return &lock.Failure{Outcome: lock.Stale, Reason: staleReason, Err: err}
+	case code&0xff == codeBusy, code&0xff == codeLocked:
+		return &lock.Failure{Outcome: lock.TimedOut, Err: err}
+	}
+	return &lock.Failure{Err: err}
+}
+
+func failure(err error) *lock.Failure {
+	if f := lock.FailureOf(err); f != nil {
+		return f
+	}
+	if f := (Engine{}).Classify(err); f != nil {
+		return f
+	}
+	return &lock.Failure{Err: err}
+}
+
+const (
+	// BusyTimeoutSQL reads the connection's busy timeout.
+	BusyTimeoutSQL = "PRAGMA busy_timeout"
+	setTimeoutSQL  = BusyTimeoutSQL + " = "
+	// writeLockSQL takes the write lock with no table and no change of data.
+	writeLockSQL = "PRAGMA incremental_vacuum(1)"
+	// hasReadSQL fails with SQLITE_LOCKED once the transaction has read. Before
+	// SQLite 3.51 it is a passive checkpoint, which is as harmless.
+	hasReadSQL = "PRAGMA main.wal_checkpoint(NOOP)"
+	beginSQL   = "BEGIN"
+)
+
+// Attempt returns the statement that takes the lock.
+func Attempt(req lock.Request) string {
+	return writeLockSQL + lock.Tag(req.Verb(), req.Shared, req.IDs...)
+}
+
+const firstPause, longestPause = 200 * time.Microsecond, 10 * time.Millisecond
+
+// Lock polls for the write lock, since SQLite's own wait ignores ctx.
+func (Engine) Lock(ctx context.Context, tx lock.Conn, req lock.Request) error {
+	// Interrupting a statement would roll the transaction back.
+	steady := context.WithoutCancel(ctx)
+	text, err := tx.Text(steady, BusyTimeoutSQL)
+	if err != nil {
+		return failure(err)
+	}
+	timeout, err := strconv.Atoi(text)
+	if err != nil {
+		return failure(err)
+	}
+	for pause := firstPause; ; pause = min(2*pause, longestPause) {
+		f := try(steady, tx, req, timeout)
+		if f == nil {
+			return nil
+		}
+		if f.Outcome != lock.TimedOut || f.Dirty || f.Err == nil {
+			return f
+		}
+		if req.Spent() {
+			return req.GaveUp(f.Err)
+		}
+		// A reader's wait is futile: it blocks the holder's commit, or is made
+		// stale by it.
+		if pause == firstPause && !req.Owned {
+			if _, err := tx.Exec(steady, hasReadSQL); Code(err)&0xff == codeLocked {
+				return &lock.Failure{Outcome: lock.Stale, Reason: staleReason, Err: f.Err}
+			}
+		}
+		select {
+		case <-ctx.Done():
+			return &lock.Failure{Err: ctx.Err()}
+		case <-time.After(pause/2 + rand.N(pause/2)): //nolint:gosec // Jitter.
+		}
+	}
+}
+
+// try asks for the lock once, with the busy timeout off for that moment only.
+func try(ctx context.Context, tx lock.Conn, req lock.Request, timeout int) *lock.Failure {
+	query, restore := Attempt(req), setTimeoutSQL+strconv.Itoa(timeout)
+	if timeout != 0 {
+		query = setTimeoutSQL + "0; " + writeLockSQL + "; " + restore
+	}
+	_, err := tx.Exec(ctx, query)
+	if err == nil {
+		return nil
+	}
+	if timeout != 0 {
+		if _, err := tx.Exec(ctx, restore); err != nil {
+			return &lock.Failure{Dirty: true, Err: err}
+		}
+	}
+	return failure(err)
+}
+
+// RolledBack reports whether a failed statement ended conn's transaction, as
+// an interrupt, a full disk or ON CONFLICT ROLLBACK does. If so, it leaves an
+// empty transaction open for the driver to roll back.
+func RolledBack(ctx context.Context, conn lock.Conn) bool {
+	_, err := conn.Exec(ctx, beginSQL)
+	return err == nil
+}
