@@ -1,0 +1,2 @@
+// Package gormlock is txlock for GORM.
+package gormlock

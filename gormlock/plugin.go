@@ -1,0 +1,76 @@
+package gormlock
+
+import (
+	"errors"
+	"fmt"
+	"slices"
+
+	"gorm.io/gorm"
+	"gorm.io/gorm/clause"
+
+	"github.com/txlock/txlock"
+)
+
+const pluginName = "txlock"
+
+// Plugin holds one database's default options. It is optional: locks are
+// guarded in the same way without it.
+type Plugin struct {
+	defaults []txlock.LockerOption
+	strict   bool
+}
+
+// NewPlugin returns a plugin for [gorm.DB.Use]. Each default applies to the
+// calls of this package that accept it as an option, and their own options
+// override it. Row locks take no defaults.
+func NewPlugin(defaults ...txlock.LockerOption) *Plugin {
+	return &Plugin{defaults: slices.Clone(defaults)}
+}
+
+// Strict returns a copy of p that also finds locks that do nothing.
+func (p *Plugin) Strict() *Plugin {
+	return &Plugin{defaults: p.defaults, strict: true}
+}
+
+// Name implements [gorm.Plugin].
+func (*Plugin) Name() string { return pluginName }
+
+// Initialize implements [gorm.Plugin].
+func (p *Plugin) Initialize(db *gorm.DB) error {
+	if !p.strict {
+		return nil
+	}
+	const name = pluginName + ":strict"
+	return errors.Join(
+		db.Callback().Query().Before("gorm:query").Register(name, checkStrictly),
+		db.Callback().Row().Before("gorm:row").Register(name, checkStrictly),
+	)
+}
+
+func checkStrictly(db *gorm.DB) {
+	if _, plain := db.Statement.Clauses["FOR"].Expression.(clause.Locking); plain && !db.DryRun {
+		if _, err := Tx(db); err != nil {
+			_ = db.AddError(fmt.Errorf("gormlock: clause.Locking: %w", err))
+		}
+	}
+}
+
+// withDefaults returns the dialect of db, then those defaults of its plugin
+// that are of type O, then opts. The last of a kind wins.
+func withDefaults[O txlock.LockerOption](db *gorm.DB, opts []O) []O {
+	var defaults []txlock.LockerOption
+	if p, ok := db.Plugins[pluginName].(*Plugin); ok {
+		defaults = p.defaults
+	}
+	all := make([]O, 0, 1+len(defaults)+len(opts))
+	add := func(opt txlock.LockerOption) {
+		if opt, applies := opt.(O); applies {
+			all = append(all, opt)
+		}
+	}
+	add(txlock.Dialect(familyOf(db)))
+	for _, opt := range defaults {
+		add(opt)
+	}
+	return append(all, opts...)
+}
