@@ -60,15 +60,20 @@ func installConda(ctx context.Context, log io.Writer, p Product) error {
 		return err
 	}
 	fmt.Fprintf(log, "servers: installing conda-forge's %s into %s with micromamba\n", p.conda, prefix)
-	err = run(ctx, log, []string{"micromamba", "create", "--yes", "--quiet", "--prefix", prefix, "--override-channels", "--channel", "conda-forge", p.conda})
-	if errors.Is(err, exec.ErrNotFound) {
-		return fmt.Errorf("servers: %s comes from conda-forge; put micromamba on the PATH to install it", p.name)
-	}
-	if err != nil {
+	if err := micromambaCreate(ctx, log, prefix, p.conda); err != nil {
 		// Half an installation would pass for a whole one next time.
 		return errors.Join(fmt.Errorf("servers: install %s: %w", p.conda, err), os.RemoveAll(prefix))
 	}
 	return nil
+}
+
+func micromambaCreate(ctx context.Context, log io.Writer, prefix string, args ...string) error {
+	create := []string{"micromamba", "create", "--yes", "--quiet", "--override-channels", "--channel", "conda-forge", "--prefix", prefix}
+	err := run(ctx, log, append(create, args...))
+	if errors.Is(err, exec.ErrNotFound) {
+		return errors.New("conda-forge's servers need micromamba on the PATH")
+	}
+	return err
 }
 
 func run(ctx context.Context, log io.Writer, argv []string) error {

@@ -72,14 +72,17 @@ func (s *Set) addProduct(ctx context.Context, p Product) (*Server, error) {
 	if p.conda == "" || s.owner == nil {
 		return server, nil
 	}
-	// Root's cache is closed to the user who runs the servers.
+	// Root's cache is closed to the user who runs the servers. A plain copy
+	// would still look there for compiled-in paths, such as the time zones.
 	prefix, err := p.prefix()
 	if err != nil {
 		return nil, err
 	}
-	if output, err := exec.CommandContext(ctx, "cp", "-RPp", prefix, server.path("prefix")).CombinedOutput(); err != nil {
-		return nil, fmt.Errorf("servers: copy %s: %w\n%s", prefix, err, output)
+	var output strings.Builder
+	clone := server.dir + ".conda"
+	if err := micromambaCreate(ctx, &output, clone, "--clone", prefix); err != nil {
+		return nil, fmt.Errorf("servers: clone %s: %w\n%s", prefix, err, &output)
 	}
-	server.program = filepath.Join(server.path("prefix"), "bin", p.program)
+	server.program = filepath.Join(clone, "bin", p.program)
 	return server, nil
 }

@@ -86,7 +86,7 @@ func (s *Server) CrashRestart(ctx context.Context) error {
 }
 
 func (s *Server) launch() error {
-	log, err := os.OpenFile(s.path("log"), os.O_WRONLY|os.O_CREATE|os.O_APPEND, 0o644)
+	log, err := os.OpenFile(s.path("log"), os.O_WRONLY|os.O_CREATE|os.O_APPEND, 0o600)
 	if err != nil {
 		return err
 	}
@@ -102,14 +102,16 @@ func (s *Server) launch() error {
 	go func() {
 		defer close(exited)
 		_ = cmd.Wait() // the log says more than the exit status
-		os.Remove(s.path("running"))
+		os.Remove(s.janitorFile())
 	}()
 	return err
 }
 
 func (s *Server) tellJanitor(signal syscall.Signal, pid int) error {
-	return s.write("running", fmt.Sprintf("%d %d\n", signal, pid))
+	return os.WriteFile(s.janitorFile(), fmt.Appendf(nil, "%d %d\n", signal, pid), 0o600)
 }
+
+func (s *Server) janitorFile() string { return s.dir + ".running" }
 
 func (s *Server) awaitReady(ctx context.Context) error {
 	ctx, cancel := context.WithTimeout(ctx, startTimeout)
@@ -183,7 +185,7 @@ func (s *Server) prepare(ctx context.Context, program string, args ...string) er
 	cmd.Stdout, cmd.Stderr = &output, &output
 	err := cmd.Start()
 	if err == nil {
-		defer os.Remove(s.path("running"))
+		defer os.Remove(s.janitorFile())
 		err = errors.Join(s.tellJanitor(syscall.SIGKILL, -cmd.Process.Pid), cmd.Wait())
 	}
 	if err != nil {

@@ -27,7 +27,7 @@ const account = "txlock"
 // process ends. Then it kills what is still running and removes the folder.
 const janitorScript = `
 cat >/dev/null
-for file in "$1"/*/running; do
+for file in "$1"/*.running; do
 	read -r signal pid <"$file" && kill "-$signal" "$pid" || continue
 	tries=0
 	while kill -0 "$pid" && [ $((tries += 1)) -le 50 ]; do sleep 0.1; done
@@ -67,12 +67,13 @@ func NewSet() (*Set, error) {
 }
 
 func (s *Set) startJanitor() (err error) {
-	if err := s.handOver(s.dir); err != nil {
+	// Each server's own folder inside is private to the user who runs it.
+	if err := os.Chmod(s.dir, 0o711); err != nil {
 		return err
 	}
 	s.janitor = exec.Command("sh", "-c", janitorScript, "txlock-janitor", s.dir)
 	s.janitor.Dir = "/"
-	s.janitor.SysProcAttr = &syscall.SysProcAttr{Setsid: true, Credential: s.owner}
+	s.janitor.SysProcAttr = &syscall.SysProcAttr{Setsid: true}
 	if s.lifeline, err = s.janitor.StdinPipe(); err != nil {
 		return err
 	}

@@ -61,7 +61,7 @@ func run(args []string) (err error) {
 
 	cmd := exec.CommandContext(ctx, args[split+1], args[split+2:]...)
 	cmd.Stdin, cmd.Stdout, cmd.Stderr = os.Stdin, os.Stdout, os.Stderr
-	cmd.Cancel = func() error { return cmd.Process.Signal(syscall.SIGTERM) }
+	cmd.Cancel = func() error { return cmd.Process.Signal(os.Interrupt) } // on which the go command tidies up
 	cmd.WaitDelay = 10 * time.Second
 	return cmd.Run()
 }

@@ -33,6 +33,11 @@ var kinds = map[string]kind{
 
 func setting(variable string) string { return strings.TrimSpace(os.Getenv(variable)) }
 
+func provided(name string) bool {
+	value := setting(kinds[name].variable)
+	return value != "" && value != "off"
+}
+
 // plan checks the servers that the user provides, installs the programs for
 // the others, and returns the names of those.
 func plan(ctx context.Context, names []string) ([]string, error) {
@@ -58,8 +63,7 @@ func plan(ctx context.Context, names []string) ([]string, error) {
 
 	ownPostgres := slices.Contains(wanted, "postgres") || slices.Contains(wanted, "newest-postgres")
 	switch {
-	case ownPostgres && (setting(kinds["standby"].variable) != "" && setting(kinds["standby"].variable) != "off" ||
-		setting(kinds["pgbouncer"].variable) != "" && setting(kinds["pgbouncer"].variable) != "off"):
+	case ownPostgres && (provided("pgbouncer") || provided("standby")):
 		return nil, errors.New("TXLOCK_PGBOUNCER_DSN and TXLOCK_STANDBY_DSN need TXLOCK_POSTGRES_DSN to name the server behind them")
 	case !ownPostgres && slices.Contains(wanted, "standby"):
 		return nil, errors.New(`a standby can be started only for a private PostgreSQL; set TXLOCK_STANDBY_DSN to a standby of your server, or to "off" to skip the tests that need one`)
