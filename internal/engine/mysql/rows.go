@@ -1,0 +1,33 @@
+package mysql
+
+import "github.com/txlock/txlock/internal/lock"
+
+const (
+	forUpdateSQL   = "FOR UPDATE"
+	forShareSQL    = "FOR SHARE"
+	inShareModeSQL = "LOCK IN SHARE MODE"
+)
+
+// RowClause returns the locking clause for r on MySQL or MariaDB. InnoDB has
+// no key strengths, and MariaDB has no OF; what stands in for them locks more.
+func RowClause(d lock.Dialect, r lock.Rows) string {
+	strength := forShareSQL
+	if d == lock.MariaDB {
+		strength, r.Of = inShareModeSQL, nil
+	}
+	if !r.Shared() {
+		strength = forUpdateSQL
+	}
+	return strength + r.Modifiers("`")
+}
+
+// RowsNeedFlavour reports whether MySQL and MariaDB spell r differently.
+func RowsNeedFlavour(r lock.Rows) bool { return r.Shared() || r.Of != nil }
+
+// RefineRowFailure adds to f what follows from its being a locking read's.
+func RefineRowFailure(f *lock.Failure, r lock.Rows) {
+	// MariaDB reports NOWAIT as a timeout.
+	if r.NoWait && f.Outcome == lock.TimedOut {
+		f.Outcome = lock.Busy
+	}
+}

@@ -1,0 +1,52 @@
+package engine
+
+import (
+	"database/sql"
+
+	"github.com/txlock/txlock/internal/engine/mysql"
+	"github.com/txlock/txlock/internal/engine/postgres"
+	"github.com/txlock/txlock/internal/lock"
+)
+
+// HasRowLocks reports whether d locks single rows. If not, a transaction lock
+// on any key covers them all.
+func HasRowLocks(d lock.Dialect) bool { return d != lock.SQLite }
+
+// RowClause returns d's locking clause for r, and "" if it has no row locks.
+func RowClause(d lock.Dialect, r lock.Rows) string {
+	switch d.Family() {
+	case lock.Postgres:
+		return postgres.RowClause(r)
+	case lock.MySQL:
+		return mysql.RowClause(d, r)
+	}
+	return ""
+}
+
+// RowsNeedFlavour reports whether MySQL and MariaDB spell r differently.
+func RowsNeedFlavour(r lock.Rows) bool { return mysql.RowsNeedFlavour(r) }
+
+// ClassifyRows is [Classify] for the error of a query that asked for r.
+func ClassifyRows(err error, r lock.Rows) *lock.Failure {
+	f, family := Classify(err)
+	if reported := lock.FailureOf(err); reported != nil {
+		f = new(*reported)
+	}
+	switch family {
+	case lock.Postgres:
+		postgres.RefineRowFailure(f)
+	case lock.MySQL:
+		mysql.RefineRowFailure(f, r)
+	}
+	return f
+}
+
+// ClaimLevel returns the isolation level at which workers skip each other's
+// rows. At REPEATABLE READ they deadlock on InnoDB's gap locks, and fail to
+// serialize on PostgreSQL.
+func ClaimLevel(d lock.Dialect) sql.IsolationLevel {
+	if !HasRowLocks(d) {
+		return sql.LevelDefault
+	}
+	return sql.LevelReadCommitted
+}
