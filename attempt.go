@@ -5,7 +5,6 @@ import (
 	"database/sql"
 	"errors"
 	"fmt"
-	"slices"
 	"time"
 
 	"github.com/txlock/txlock/internal/engine"
@@ -39,12 +38,11 @@ func (a *attempt) plan(ctx context.Context) error {
 	ids := make([]lock.ID, len(a.keys))
 	for i, key := range a.keys {
 		if !key.valid {
-			return newError(subjectOf(key), "the key is zero or has an empty name; make one with Name, ID, Pair or a Namespace", ErrInvalidKey)
+			return invalidKey(key)
 		}
 		ids[i] = key.id
 	}
-	slices.SortFunc(ids, lock.ID.Compare)
-	a.request = lock.Request{IDs: slices.Compact(ids), Shared: a.mode == Shared, Try: a.timeout <= NoWait, AllowStale: a.allowStale}
+	a.request = lock.Request{IDs: lock.Sorted(ids), Shared: a.mode == Shared, Try: a.timeout <= NoWait, AllowStale: a.allowStale}
 
 	a.start = time.Now()
 	limit := time.Duration(a.timeout)
@@ -96,10 +94,10 @@ func (a *attempt) explain(ctx context.Context, err error, inTx bool) error {
 	if errors.Is(err, sql.ErrTxDone) && inTx {
 		return a.refuse("the transaction has already been committed or rolled back", ErrNoTransaction, sql.ErrTxDone)
 	}
-	f := lock.Failure{Err: err}
-	if reported := lock.FailureOf(err); reported != nil {
-		f = *reported
+	if errors.Is(err, ErrTxAborted) && inTx {
+		return a.refuse("the server has rolled the transaction back: "+err.Error(), err)
 	}
+	f := failureOf(err)
 	f.Aborted = f.Aborted && inTx
 	explained := explain(subjectOf(a.keys...), &f)
 	switch cause := ctx.Err(); {

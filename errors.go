@@ -74,6 +74,10 @@ func subjectOf(keys ...Key) string {
 	return subject
 }
 
+func invalidKey(key Key) error {
+	return newError(subjectOf(key), "the key is zero or has an empty name; make one with Name, ID, Pair or a Namespace", ErrInvalidKey)
+}
+
 var outcomes = [...]struct {
 	sentinel error
 	reason   string
@@ -112,6 +116,24 @@ func explain(subject string, f *lock.Failure) *lockError {
 		reason, matches = reason+" (the transaction is aborted)", append(matches, ErrTxAborted)
 	}
 	return newError(subject, reason, matches...)
+}
+
+// explainError is explain for any error, or nil, where no transaction of the
+// caller's is at stake.
+func explainError(subject string, err error) error {
+	if err == nil {
+		return nil
+	}
+	f := failureOf(err)
+	f.Aborted = false
+	return explain(subject, &f)
+}
+
+func failureOf(err error) lock.Failure {
+	if f := lock.FailureOf(err); f != nil {
+		return *f
+	}
+	return lock.Failure{Err: err}
 }
 
 // Classify adds the matching sentinels to a driver's error from the caller's

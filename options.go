@@ -143,7 +143,7 @@ type settings struct {
 	lossTimeout time.Duration
 }
 
-var defaultSettings = settings{timeout: Forever, lossTimeout: 4 * time.Second}
+var defaultSettings = settings{timeout: Forever, lossTimeout: lock.DefaultLossTimeout}
 
 // with returns s changed by opts.
 func with[O LockerOption](s settings, opts []O) settings {

@@ -16,6 +16,7 @@ type Call struct {
 
 	Guess   Dialect  // the dialect in which the statement is written
 	Request *Request // the locks wanted, if any
+	Flavour bool     // Actual must tell MariaDB from MySQL, at one query per pool
 
 	Actual Dialect // zero if there is no middleware
 	Early  bool    // the request's first statement went with BEGIN,

@@ -5,6 +5,7 @@ package lock
 
 import (
 	"cmp"
+	"slices"
 	"strconv"
 	"strings"
 	"time"
@@ -84,6 +85,13 @@ func (id ID) Compare(other ID) int {
 // timeouts in 32-bit milliseconds.
 const MaxWait = 24 * 24 * time.Hour
 
+// DefaultLossTimeout is how long a hold may go unproven unless told otherwise.
+const DefaultLossTimeout = 4 * time.Second
+
+// Expiry returns how long the server keeps a silent hold. The margin over the
+// loss timeout is the holder's time to stop.
+func Expiry(lossTimeout time.Duration) time.Duration { return 2 * lossTimeout }
+
 // Request asks for locks, all or none.
 type Request struct {
 	IDs        []ID      // sorted, without duplicates, not empty
@@ -92,6 +100,12 @@ type Request struct {
 	Until      time.Time // when to stop waiting; zero for never
 	AllowStale bool      // accept a snapshot that is older than the lock
 	Owned      bool      // the library began the transaction, and it is still empty
+}
+
+// Sorted sorts ids in place and drops the duplicates.
+func Sorted(ids []ID) []ID {
+	slices.SortFunc(ids, ID.Compare)
+	return slices.Compact(ids)
 }
 
 // Blocks reports whether r waits without a limit.

@@ -5,11 +5,12 @@ import "strings"
 // TagPrefix opens the comment that closes a locking statement.
 //
 // The bar makes the statement's own text usable as a regular expression: it
-// starts a second alternative that consists of the tag alone. One sqlmock
-// expectation then serves both the regexp and the equality matcher. A tagged
+// starts a second alternative that consists of the tag alone, and the caret
+// keeps the first from matching anything. One sqlmock expectation then serves
+// both the regexp and the equality matcher. A tagged
 // statement that txlocktest expects must therefore be a valid regular
 // expression with no other bar, and must not depend on the time.
-const TagPrefix = " -- |txlock:"
+const TagPrefix = " -- ^|txlock:"
 
 // Tag returns a closing comment that states the call, the mode and any keys
 // that the statement does not bind as arguments.
@@ -37,6 +38,25 @@ func (r Request) Verb() string {
 	}
 	return "lock"
 }
+
+// XactTag returns the tag of a transaction lock that does not bind its keys.
+func (r Request) XactTag() string { return Tag(r.Verb(), r.Shared, r.IDs...) }
+
+// SessionTag returns the tag of a session lock. It has no verb, since a
+// re-entry is sent as a try.
+func (r Request) SessionTag() string { return Tag("session", r.Shared, r.IDs...) }
+
+// HoldTag returns the tag of the lock of Do.
+func (r Request) HoldTag() string { return Tag("do-"+r.Verb(), r.Shared, r.IDs...) }
+
+// UnlockTag returns the tag of a session's unlock.
+func UnlockTag(id ID) string { return TagPrefix + "unlock:" + id.String() + ";" }
+
+// ReleaseTag returns the tag of the release of Do.
+func ReleaseTag(id ID) string { return TagPrefix + "release:" + id.String() + ";" }
+
+// UnlockAllTag is the tag of the release of all of a session's locks.
+const UnlockAllTag = TagPrefix + "unlock-all;"
 
 // Statement is SQL with its arguments.
 type Statement struct {

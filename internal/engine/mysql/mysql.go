@@ -91,17 +91,20 @@ func failure(err error) *lock.Failure {
 	return f
 }
 
-// CarrierSQL takes a request to the middleware, which answers in its place.
-// It is harmless on every engine.
-const CarrierSQL = "SELECT 1" + lock.TagPrefix + "needs-middleware;"
+// carrierSQL takes a request to the middleware, which answers in its place.
+// It is harmless on every engine, and its comment is for whoever sees it fail.
+const carrierSQL = "SELECT 1 -- MySQL locks need the middleware: txlock.Open, txlock.Wrap or txlocktest.New"
 
 // Lock leaves the request to the middleware's [Tx], since only the middleware
 // can release named locks when the transaction ends.
 func (Engine) Lock(ctx context.Context, tx lock.Conn, _ lock.Request) error {
-	_, err := tx.Exec(ctx, CarrierSQL)
-	if lock.CallOf(ctx).Actual == 0 {
-		return &lock.Failure{Outcome: lock.Unsupported, Err: err, Reason: "a MySQL or MariaDB lock outlives its transaction unless the middleware releases it; " +
-			`open the database with txlock.Open("mysql", dsn) or txlock.Wrap, and a mock with txlocktest.New`}
+	_, err := tx.Exec(ctx, carrierSQL)
+	if err != nil {
+		return failure(err)
 	}
-	return err
+	if lock.CallOf(ctx).Actual == 0 {
+		return &lock.Failure{Outcome: lock.Unsupported, Reason: "a MySQL or MariaDB lock outlives its transaction unless the middleware releases it; " +
+			`open the database with txlock.Open("mysql", dsn) or txlock.Wrap`}
+	}
+	return nil
 }

@@ -8,39 +8,20 @@ import (
 	"github.com/txlock/txlock/internal/lock"
 )
 
-// The tags of the calls that txlocktest expects.
-
-// SessionTag returns the tag of LockSession.
-func SessionTag(req lock.Request) string {
-	return lock.Tag("session-"+req.Verb(), req.Shared, req.IDs...)
-}
-
-// UnlockTag returns the tag of UnlockSession.
-func UnlockTag(id lock.ID, shared bool) string { return lock.Tag("unlock", shared, id) }
-
-// HoldTag returns the tag of Hold.
-func HoldTag(req lock.Request) string { return lock.Tag("do-"+req.Verb(), req.Shared, req.IDs...) }
-
-// ReleaseTag returns the tag of Release.
-func ReleaseTag(id lock.ID) string { return lock.TagPrefix + "release:" + id.String() + ";" }
-
-// UnlockAllTag is the tag of UnlockAll.
-const UnlockAllTag = lock.TagPrefix + "unlock-all;"
-
 const (
-	unlockAllSQL     = Marker + "SELECT RELEASE_ALL_LOCKS()" + UnlockAllTag
+	unlockAllSQL     = Marker + "SELECT RELEASE_ALL_LOCKS()" + lock.UnlockAllTag
 	setExpirySQL     = Marker + "SET @txlock_wait_timeout = @@session.wait_timeout, SESSION wait_timeout = "
 	restoreExpirySQL = Marker + "SET SESSION wait_timeout = @txlock_wait_timeout, @txlock_wait_timeout = NULL"
 )
 
 // LockSession takes a named lock.
 func (Engine) LockSession(ctx context.Context, conn lock.Conn, req lock.Request) error {
-	return take(ctx, conn, req.IDs, req, SessionTag(req))
+	return take(ctx, conn, req.IDs, req, req.SessionTag())
 }
 
 // UnlockSession undoes one LockSession.
-func (Engine) UnlockSession(ctx context.Context, conn lock.Conn, id lock.ID, shared bool) error {
-	return expectZero(ctx, conn, releaseSQL([]lock.ID{id}, UnlockTag(id, shared)))
+func (Engine) UnlockSession(ctx context.Context, conn lock.Conn, id lock.ID, _ bool) error {
+	return expectZero(ctx, conn, releaseSQL([]lock.ID{id}, lock.UnlockTag(id)))
 }
 
 // UnlockAll drops every named lock of conn.
@@ -56,7 +37,7 @@ func (Engine) Hold(ctx context.Context, conn lock.Conn, req lock.Request, expiry
 	if _, err := conn.Exec(ctx, setExpirySQL+strconv.FormatInt(int64(seconds), 10)); err != nil {
 		return failure(err)
 	}
-	err := take(ctx, conn, req.IDs, req, HoldTag(req))
+	err := take(ctx, conn, req.IDs, req, req.HoldTag())
 	if f := lock.FailureOf(err); f != nil && !f.Dirty {
 		_, restoreErr := conn.Exec(ctx, restoreExpirySQL)
 		f.Dirty = restoreErr != nil
@@ -74,5 +55,5 @@ func (Engine) Release(ctx context.Context, conn lock.Conn, id lock.ID) error {
 	if _, err := conn.Exec(ctx, restoreExpirySQL); err != nil {
 		return err
 	}
-	return expectZero(ctx, conn, releaseSQL([]lock.ID{id}, ReleaseTag(id)))
+	return expectZero(ctx, conn, releaseSQL([]lock.ID{id}, lock.ReleaseTag(id)))
 }

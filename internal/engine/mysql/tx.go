@@ -37,16 +37,12 @@ func (t *Tx) Lock(ctx context.Context, conn lock.Conn, req lock.Request) error {
 			return err
 		}
 	}
-	if err := take(ctx, conn, wanted, req, XactTag(req)); err != nil {
+	if err := take(ctx, conn, wanted, req, req.XactTag()); err != nil {
 		return err
 	}
-	t.held = append(t.held, wanted...)
-	slices.SortFunc(t.held, lock.ID.Compare)
+	t.held = lock.Sorted(append(t.held, wanted...))
 	return nil
 }
-
-// XactTag returns the tag of a transaction lock's statements.
-func XactTag(req lock.Request) string { return lock.Tag(req.Verb(), req.Shared, req.IDs...) }
 
 // checkLevel refuses REPEATABLE READ. At SERIALIZABLE InnoDB's reads lock, and
 // so see the latest commit.

@@ -17,8 +17,9 @@ var beginSQL = map[sql.IsolationLevel]string{
 const (
 	// A bare COMMIT of an aborted transaction rolls back and reports success.
 	// SAVEPOINT is the cheapest statement that fails there instead.
-	commitSQL   = "SAVEPOINT txlock; COMMIT"
-	rollbackSQL = "ROLLBACK"
+	commitSQL = "SAVEPOINT txlock; COMMIT"
+	// RollbackSQL ends a transaction that was opened by hand.
+	RollbackSQL = "ROLLBACK"
 )
 
 // CanBegin reports whether [Begin] knows the level.
@@ -47,7 +48,7 @@ func Commit(ctx context.Context, conn lock.Conn) error {
 
 // Rollback rolls back a transaction that [Begin] opened.
 func Rollback(ctx context.Context, conn lock.Conn) error {
-	if _, err := conn.Exec(ctx, rollbackSQL); err != nil {
+	if _, err := conn.Exec(ctx, RollbackSQL); err != nil {
 		return &lock.Failure{Aborted: true, Dirty: true, Err: err}
 	}
 	return nil

@@ -16,7 +16,7 @@ const (
 	liftTimeouts = "SELECT set_config('statement_timeout', '0', true), " + liftTransactionTimeout + "; "
 
 	// UnlockAllSQL drops a connection's session locks.
-	UnlockAllSQL = "SELECT pg_advisory_unlock_all()" + lock.TagPrefix + "unlock-all;"
+	UnlockAllSQL = "SELECT pg_advisory_unlock_all()" + lock.UnlockAllTag
 	// beatSQL has no arguments: after a statement with arguments, an idle
 	// transaction keeps its snapshot and holds back vacuum.
 	beatSQL = "SELECT 1"
@@ -45,8 +45,7 @@ func inSlices(req lock.Request, wait func(slice lock.Request) error) error {
 
 // SessionAttempt returns the first statement of a session lock.
 func SessionAttempt(req lock.Request) string {
-	return attemptOpen + " ELSE CAST(" + invoke(sessionTry, req.Shared, literal(req.IDs[0])) + " AS int4)" + attemptClose +
-		lock.Tag("session-"+req.Verb(), req.Shared, req.IDs...)
+	return attemptOpen + " ELSE CAST(" + invoke(sessionTry, req.Shared, literal(req.IDs[0])) + " AS int4)" + attemptClose + req.SessionTag()
 }
 
 // LockSession takes a session-level advisory lock.
@@ -79,7 +78,7 @@ func (Engine) LockSession(ctx context.Context, conn lock.Conn, req lock.Request)
 
 // UnlockSQL returns the statement that undoes one session lock.
 func UnlockSQL(id lock.ID, shared bool) string {
-	return "SELECT 1 WHERE " + invoke(sessionUnlock, shared, literal(id)) + lock.Tag("unlock", shared, id)
+	return "SELECT 1 WHERE " + invoke(sessionUnlock, shared, literal(id)) + lock.UnlockTag(id)
 }
 
 // UnlockSession undoes one LockSession.
@@ -107,7 +106,7 @@ func holdOpen(expiry time.Duration) string {
 // HoldAttempt returns the first statement of a hold.
 func HoldAttempt(req lock.Request, expiry time.Duration) string {
 	return holdOpen(expiry) + attemptOpen + " WHEN " + liftTransactionTimeout + " THEN 0 ELSE CAST(" +
-		invoke(xactTry, req.Shared, literal(req.IDs[0])) + " AS int4)" + attemptClose + lock.Tag("do-"+req.Verb(), req.Shared, req.IDs...)
+		invoke(xactTry, req.Shared, literal(req.IDs[0])) + " AS int4)" + attemptClose + req.HoldTag()
 }
 
 // Hold takes a lock that lasts while conn keeps talking.
@@ -143,7 +142,7 @@ func (Engine) Beat(ctx context.Context, conn lock.Conn, _ lock.ID) error {
 
 // ReleaseSQL returns the statement that ends a hold.
 func ReleaseSQL(id lock.ID) string {
-	return rollbackSQL + lock.TagPrefix + "release:" + id.String() + ";"
+	return RollbackSQL + lock.ReleaseTag(id)
 }
 
 // Release ends the hold's transaction.

@@ -75,7 +75,7 @@ const (
 
 // Attempt returns the statement that takes the lock.
 func Attempt(req lock.Request) string {
-	return writeLockSQL + lock.Tag(req.Verb(), req.Shared, req.IDs...)
+	return writeLockSQL + req.XactTag()
 }
 
 const firstPause, longestPause = 200 * time.Microsecond, 10 * time.Millisecond

@@ -1,0 +1,160 @@
+package middleware
+
+import (
+	"context"
+	"database/sql/driver"
+	"errors"
+
+	"github.com/txlock/txlock/internal/lock"
+)
+
+// conn has every optional method of a connection. Where the inner one lacks
+// it, it does what database/sql would do without.
+type conn struct {
+	inner         driver.Conn
+	pool          *connector
+	plainPostgres bool // inner is pgx or lib/pq itself, with no wrapper between
+
+	tx                 *tx  // the open transaction, if it needs following
+	nextRepeatableRead bool // SET TRANSACTION chose a level that the session does not show
+	closed             bool
+	closeErr           error
+}
+
+// Unwrap returns the driver's own connection if c is the middleware's.
+func Unwrap(c any) any {
+	if c, ok := c.(*conn); ok {
+		return c.inner
+	}
+	return c
+}
+
+// Unwrap serves libraries that look through wrappers.
+func (c *conn) Unwrap() driver.Conn { return c.inner }
+
+// Close also discards a connection that may hold a lock, at once: a wrapper
+// outside this one may not pass IsValid on.
+func (c *conn) Close() error {
+	if !c.closed {
+		c.closed, c.closeErr = true, c.inner.Close()
+	}
+	return c.closeErr
+}
+
+// settle discards the connection if err calls for it, and returns err.
+func (c *conn) settle(err error) error {
+	if f := lock.FailureOf(err); f != nil && f.Dirty {
+		_ = c.Close()
+	}
+	return err
+}
+
+func (c *conn) IsValid() bool {
+	validator, ok := c.inner.(driver.Validator)
+	return !c.closed && (!ok || validator.IsValid())
+}
+
+func (c *conn) ResetSession(ctx context.Context) error {
+	if c.closed {
+		return driver.ErrBadConn
+	}
+	if resetter, ok := c.inner.(driver.SessionResetter); ok {
+		return resetter.ResetSession(ctx)
+	}
+	return nil
+}
+
+func (c *conn) CheckNamedValue(value *driver.NamedValue) error {
+	if checker, ok := c.inner.(driver.NamedValueChecker); ok {
+		return checker.CheckNamedValue(value)
+	}
+	return driver.ErrSkip
+}
+
+func (c *conn) Ping(ctx context.Context) error {
+	if c.closed {
+		return driver.ErrBadConn
+	}
+	if call := lock.CallOf(ctx); call != nil {
+		return c.pool.answer(call, direct{c.inner})
+	}
+	if pinger, ok := c.inner.(driver.Pinger); ok {
+		return pinger.Ping(ctx)
+	}
+	return nil
+}
+
+func (c *conn) ExecContext(ctx context.Context, query string, args []driver.NamedValue) (driver.Result, error) {
+	if err := c.usable(ctx); err != nil {
+		return nil, err
+	}
+	if call := lock.CallOf(ctx); call != nil {
+		if err := c.pool.answer(call, direct{c.inner}); err != nil {
+			return nil, err
+		}
+		switch {
+		case call.Misdirected():
+			return answer{lock.ErrMisdirected}, nil
+		case call.Request != nil && call.Actual.Family() == lock.MySQL:
+			return answer{c.lockNamed(ctx, *call.Request)}, nil
+		}
+	}
+	execer, ok := c.inner.(driver.ExecerContext)
+	if !ok {
+		return nil, driver.ErrSkip
+	}
+	result, err := execer.ExecContext(ctx, query, args)
+	c.ran(query, err)
+	return result, err
+}
+
+func (c *conn) QueryContext(ctx context.Context, query string, args []driver.NamedValue) (driver.Rows, error) {
+	if err := c.usable(ctx); err != nil {
+		return nil, err
+	}
+	if call := lock.CallOf(ctx); call != nil {
+		if err := c.pool.answer(call, direct{c.inner}); err != nil {
+			return nil, err
+		}
+		if call.Misdirected() {
+			return nil, lock.ErrMisdirected
+		}
+	}
+	queryer, ok := c.inner.(driver.QueryerContext)
+	if !ok {
+		return nil, driver.ErrSkip
+	}
+	inner, err := queryer.QueryContext(ctx, query, args)
+	c.ran(query, err)
+	return c.follow(inner, err)
+}
+
+func (c *conn) Prepare(query string) (driver.Stmt, error) {
+	return c.PrepareContext(context.Background(), query)
+}
+
+func (c *conn) PrepareContext(ctx context.Context, query string) (driver.Stmt, error) {
+	if c.closed {
+		return nil, driver.ErrBadConn
+	}
+	inner, err := prepare(ctx, c.inner, query)
+	if err != nil || c.pool.dialect() == lock.Postgres {
+		return inner, err
+	}
+	return wrapStmt(c, inner, query), nil
+}
+
+func (c *conn) lockNamed(ctx context.Context, req lock.Request) error {
+	if c.tx == nil {
+		return errors.New("the middleware saw no transaction begin on this connection; use BeginTx")
+	}
+	return c.settle(c.tx.named.Lock(ctx, direct{c.inner}, req))
+}
+
+// answer is the result of a statement that the middleware took in place of the
+// server. Its error waits in RowsAffected, so that a tracing wrapper outside
+// does not record a busy lock as a failed statement.
+type answer struct{ err error }
+
+func (a answer) LastInsertId() (int64, error) { return 0, a.err }
+func (a answer) RowsAffected() (int64, error) { return 0, a.err }
