@@ -1,0 +1,61 @@
+package txlocktest
+
+import (
+	"github.com/DATA-DOG/go-sqlmock"
+
+	"github.com/txlock/txlock"
+	"github.com/txlock/txlock/internal/engine/postgres"
+	"github.com/txlock/txlock/internal/lock"
+)
+
+// ExpectDo expects Locker.Do to take key. Go on with fn's statements and
+// [ExpectDoRelease], unless the lock is made to fail.
+//
+// On PostgreSQL no heartbeat is expected. The first is due after a quarter of
+// the [txlock.LossTimeout], a second by default, so raise that for a slow fn.
+func ExpectDo(mock sqlmock.Sqlmock, key txlock.Key, opts ...txlock.DoOption) *Expectation {
+	c := newCall(mock, []txlock.Key{key}, opts)
+	e := c.expectLong(postgres.HoldAttempt(c.request, lock.Expiry(c.lossTimeout)), c.request.HoldTag())
+	if c.dialect == lock.Postgres {
+		e.cleanUp = func() { c.expect(postgres.RollbackSQL) }
+	}
+	return e
+}
+
+// ExpectDoRelease expects Locker.Do to release key after fn. Making it fail
+// makes Do give [txlock.ErrLockLost] and close its connection, which ends a
+// mock that [New] did not open.
+func ExpectDoRelease(mock sqlmock.Sqlmock, key txlock.Key) *Expectation {
+	id := lock.IDOf(key)
+	return newCall[txlock.Option](mock, []txlock.Key{key}, nil).expectLong(postgres.ReleaseSQL(id), lock.ReleaseTag(id))
+}
+
+// ExpectSessionLock expects Session.Lock or Session.TryLock.
+func ExpectSessionLock(mock sqlmock.Sqlmock, key txlock.Key, opts ...txlock.SessionOption) *Expectation {
+	c := newCall(mock, []txlock.Key{key}, opts)
+	return c.expectLong(postgres.SessionAttempt(c.request), c.request.SessionTag())
+}
+
+// ExpectSessionUnlock expects Session.Unlock of a lock that was taken with
+// opts.
+func ExpectSessionUnlock(mock sqlmock.Sqlmock, key txlock.Key, opts ...txlock.SessionOption) *Expectation {
+	c, id := newCall(mock, []txlock.Key{key}, opts), lock.IDOf(key)
+	return c.expectLong(postgres.UnlockSQL(id, c.request.Shared), lock.UnlockTag(id))
+}
+
+// ExpectSessionUnlockAll expects Session.UnlockAll or Session.Close while the
+// session holds a lock. With none held they send nothing.
+func ExpectSessionUnlockAll(mock sqlmock.Sqlmock) *Expectation {
+	return newCall[txlock.Option](mock, nil, nil).expectLong(postgres.UnlockAllSQL, lock.UnlockAllTag)
+}
+
+// expectLong declares a statement of a lock that outlives transactions.
+func (c call) expectLong(postgresSQL, mysqlTag string) *Expectation {
+	if c.dialect == lock.SQLite {
+		panic("txlocktest: SQLite has neither Do nor Session; they fail before they reach the database")
+	}
+	if c.dialect.Family() == lock.MySQL {
+		return c.expectNamed(mysqlTag)
+	}
+	return c.expect(postgresSQL)
+}

@@ -1,0 +1,69 @@
+package txlocktest
+
+import (
+	"database/sql/driver"
+
+	"github.com/DATA-DOG/go-sqlmock"
+
+	"github.com/txlock/txlock"
+	"github.com/txlock/txlock/internal/engine/postgres"
+	"github.com/txlock/txlock/internal/engine/sqlite"
+	"github.com/txlock/txlock/internal/lock"
+)
+
+// ExpectXactLock expects XactLock, WithXactLock or WithXactLockContext of any
+// adapter. Like all expectations here, it panics on an invalid key.
+func ExpectXactLock(mock sqlmock.Sqlmock, key txlock.Key, opts ...txlock.Option) *Expectation {
+	return ExpectXactLockAll(mock, []txlock.Key{key}, opts...)
+}
+
+// ExpectTryXactLock expects TryXactLock.
+func ExpectTryXactLock(mock sqlmock.Sqlmock, key txlock.Key, opts ...txlock.TryOption) *Expectation {
+	c := newCall(mock, []txlock.Key{key}, opts)
+	c.request.Try = true
+	return c.expectXact()
+}
+
+// ExpectXactLockAll expects XactLockAll, with the keys in any order.
+func ExpectXactLockAll(mock sqlmock.Sqlmock, keys []txlock.Key, opts ...txlock.Option) *Expectation {
+	return newCall(mock, keys, opts).expectXact()
+}
+
+// ExpectTransact expects Locker.Transact, or a request through httplock, to
+// begin and lock. Go on with fn's statements and mock.ExpectCommit or
+// mock.ExpectRollback. If the lock is made to fail, the rollback is expected
+// for you.
+func ExpectTransact(mock sqlmock.Sqlmock, key txlock.Key, opts ...txlock.TransactOption) *Expectation {
+	return ExpectTransactAll(mock, []txlock.Key{key}, opts...)
+}
+
+// ExpectTransactAll is [ExpectTransact] for Locker.TransactAll.
+func ExpectTransactAll(mock sqlmock.Sqlmock, keys []txlock.Key, opts ...txlock.TransactOption) *Expectation {
+	mock.ExpectBegin()
+	e := newCall(mock, keys, opts).expectXact()
+	e.cleanUp = func() { mock.ExpectRollback() }
+	return e
+}
+
+func (c call) expectXact() *Expectation {
+	if len(c.keys) == 0 {
+		panic("txlocktest: a call without keys never reaches the database, so it needs no expectation")
+	}
+	switch c.dialect.Family() {
+	case lock.MySQL:
+		return c.expectNamed(c.request.XactTag())
+	case lock.SQLite:
+		c.mock.ExpectQuery(sqlite.BusyTimeoutSQL).WillReturnRows(sqlmock.NewRows([]string{"timeout"}).AddRow(0))
+		return c.expect(sqlite.Attempt(c.request))
+	default:
+	}
+	first := postgres.Attempt(c.request)
+	// The first argument says whether there is a limit, as a deadline would be.
+	args := []driver.Value{sqlmock.AnyArg()}
+	for _, arg := range first.Args[1:] {
+		args = append(args, labelled{arg, c})
+	}
+	e := c.expect(first.SQL, args...)
+	e.aborts = c.timeout == txlock.Forever
+	return e
+}
