@@ -13,8 +13,9 @@ type kind uint8
 
 const (
 	end         kind = iota
-	word             // a keyword, a bare name, a number or a $1 parameter
+	word             // a keyword, a bare name or a number
 	quoted           // a quoted name
+	member           // a dot and a bare name, which is never a keyword there
 	literal          // a string
 	variable         // MySQL's @name and @@name
 	symbol           // one byte of punctuation
@@ -118,7 +119,9 @@ func (s *scanner) next() token {
 		case c|0x20 == 'e' && postgres && strings.HasPrefix(rest[1:], "'"):
 			return s.enclosed(literal, escapeStringLength(rest))
 		case inWord(c):
-			return s.take(word, s.wordLength(rest))
+			return s.take(word, wordLength(rest))
+		case c == '.' && len(rest) > 1 && isLetter(rest[1]):
+			return s.take(member, 1+nameLength(rest[1:]))
 		case c == '\'':
 			return s.enclosed(literal, quoteLength(rest, 1, c, s.escapes.single))
 		case c == '"':
@@ -156,19 +159,16 @@ func inWord(c byte) bool   { return isLetter(c) || isDigit(c) || c == '$' }
 
 // wordLength measures a word. A keyword can touch the number before it, as in
 // 1.0UNION, so a number ends where the servers end it.
-func (s *scanner) wordLength(text string) int {
-	n := len(text)
-	if isDigit(text[0]) {
-		n -= len(strings.TrimLeft(text, digits))
-		if n+1 < len(text) && text[n]|0x20 == 'e' && isDigit(text[n+1]) {
-			n = len(text) - len(strings.TrimLeft(text[n+1:], digits))
-		}
-		for n < len(text) && text[n] == '_' && s.family == lock.MySQL {
-			n += nameLength(text[n:])
-		}
-		return n
+func wordLength(text string) int {
+	if !isDigit(text[0]) {
+		return nameLength(text)
 	}
-	return nameLength(text)
+	rest := strings.TrimLeft(text, digits)
+	rest = strings.TrimLeft(strings.TrimPrefix(rest, "."), digits)
+	if len(rest) > 1 && rest[0]|0x20 == 'e' && isDigit(rest[1]) {
+		rest = strings.TrimLeft(rest[1:], digits)
+	}
+	return len(text) - len(rest)
 }
 
 func nameLength(text string) int {

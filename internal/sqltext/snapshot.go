@@ -69,8 +69,8 @@ func (s *scanner) statementReads() (reads, valid bool) {
 		case t.kind == conditional:
 			reads = true
 		case t.isSymbol('('):
-			call := last.isName() && !atTable && (!last.in(harmless) || before.isSymbol('.'))
-			reads, depth, atTable = reads || call, depth+1, false
+			call := last.kind == member || last.isName() && (!last.in(harmless) || before.isSymbol('.'))
+			reads, depth, atTable = reads || call && !atTable, depth+1, false
 		case t.isSymbol(')'):
 			depth--
 		case t.kind != word:
@@ -79,7 +79,7 @@ func (s *scanner) statementReads() (reads, valid bool) {
 		case t.is("FROM"):
 			from = from || depth == 0
 		case t.is("UPDATE"), t.is("SHARE"):
-			locks = locks || last.is("FOR") && !before.isSymbol('.') || last.is("IN") && before.is("LOCK")
+			locks = locks || last.is("FOR") || last.is("IN") && before.is("LOCK")
 		case t.is("SET"):
 			atTable = false
 		}

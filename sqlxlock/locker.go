@@ -1,0 +1,79 @@
+package sqlxlock
+
+import (
+	"context"
+	"database/sql"
+
+	"github.com/jmoiron/sqlx"
+
+	"github.com/txlock/txlock"
+	"github.com/txlock/txlock/internal/engine"
+)
+
+// Locker is a [txlock.Locker] that hands its functions a *sqlx.Tx. Make one for
+// a database with [New] and share it; it is safe for concurrent use.
+type Locker struct {
+	core  *txlock.Locker
+	db    *sqlx.DB
+	blank sqlx.Tx
+}
+
+// New returns a Locker on db. A call's options override the defaults.
+func New(db *sqlx.DB, defaults ...txlock.LockerOption) *Locker {
+	if db == nil {
+		return &Locker{}
+	}
+	dialect := txlock.Dialect(engine.OfName(db.DriverName()))
+	core := txlock.New(db.DB, append([]txlock.LockerOption{dialect}, defaults...)...)
+	return &Locker{core: core, db: db, blank: blankTx(*db)}
+}
+
+// inner is nil for a Locker with no database, which the core reports.
+func (l *Locker) inner() *txlock.Locker {
+	if l == nil {
+		return nil
+	}
+	return l.core
+}
+
+// Transact begins a transaction, takes key, runs fn and commits. An error or a
+// panic in fn rolls back. tx has the database's driver name, Mapper and Unsafe
+// setting. See [txlock.Locker.Transact].
+func (l *Locker) Transact(ctx context.Context, key txlock.Key, fn func(ctx context.Context, tx *sqlx.Tx) error, opts ...txlock.TransactOption) error {
+	return l.inner().Transact(ctx, key, l.adapt(fn), opts...)
+}
+
+// TransactAll is [Locker.Transact] for several keys, taken all or none.
+func (l *Locker) TransactAll(ctx context.Context, keys []txlock.Key, fn func(ctx context.Context, tx *sqlx.Tx) error, opts ...txlock.TransactOption) error {
+	return l.inner().TransactAll(ctx, keys, l.adapt(fn), opts...)
+}
+
+func (l *Locker) adapt(fn func(context.Context, *sqlx.Tx) error) func(context.Context, *sql.Tx) error {
+	if fn == nil {
+		return nil
+	}
+	return func(ctx context.Context, inner *sql.Tx) error {
+		tx := l.blank
+		tx.Tx, tx.Mapper = inner, l.db.Mapper
+		return fn(ctx, &tx)
+	}
+}
+
+// Do holds key while fn runs, outside any transaction of fn's. See
+// [txlock.Locker.Do].
+func (l *Locker) Do(ctx context.Context, key txlock.Key, fn func(ctx context.Context) error, opts ...txlock.DoOption) error {
+	return l.inner().Do(ctx, key, fn, opts...)
+}
+
+// Session pins a connection for the engine's own session locks. See
+// [txlock.Locker.Session].
+func (l *Locker) Session(ctx context.Context) (*txlock.Session, error) { return l.inner().Session(ctx) }
+
+// Locks lists the holders and waiters of every key in the database. See
+// [txlock.Locker.Locks].
+func (l *Locker) Locks(ctx context.Context) ([]txlock.LockInfo, error) { return l.inner().Locks(ctx) }
+
+// Holders lists who holds key, without taking it. See [txlock.Locker.Holders].
+func (l *Locker) Holders(ctx context.Context, key txlock.Key) ([]txlock.LockInfo, error) {
+	return l.inner().Holders(ctx, key)
+}
