@@ -91,7 +91,7 @@ func (s *Server) launch() error {
 		return err
 	}
 	defer log.Close()
-	cmd := s.command(context.Background(), s.program, s.args...)
+	cmd := s.command(s.program, s.args...)
 	cmd.Stdout, cmd.Stderr = log, log
 	if err := cmd.Start(); err != nil {
 		return err
@@ -169,19 +169,22 @@ func (s *Server) end(signal syscall.Signal) {
 
 // command runs a program apart from the terminal's Ctrl-C, and from the user's
 // PGHOST, MYSQL_PWD and the like.
-func (s *Server) command(ctx context.Context, program string, args ...string) *exec.Cmd {
-	cmd := exec.CommandContext(ctx, program, args...)
+func (s *Server) command(program string, args ...string) *exec.Cmd {
+	cmd := exec.Command(program, args...)
 	cmd.Dir = s.dir
 	cmd.Env = []string{"PATH=" + os.Getenv("PATH"), "HOME=" + s.dir, "TMPDIR=" + s.dir, "LC_ALL=C"}
 	cmd.SysProcAttr = &syscall.SysProcAttr{Setpgid: true, Credential: s.set.owner}
-	cmd.Cancel = func() error { return syscall.Kill(-cmd.Process.Pid, syscall.SIGKILL) }
 	return cmd
 }
 
-// prepare runs a program that sets up the server's data.
+// prepare runs a program that sets up the server's data. It lets the program
+// finish even if ctx ends: killing initdb would leak its shared memory.
 func (s *Server) prepare(ctx context.Context, program string, args ...string) error {
+	if err := ctx.Err(); err != nil {
+		return err
+	}
 	var output strings.Builder
-	cmd := s.command(ctx, program, args...)
+	cmd := s.command(program, args...)
 	cmd.Stdout, cmd.Stderr = &output, &output
 	err := cmd.Start()
 	if err == nil {
@@ -189,9 +192,9 @@ func (s *Server) prepare(ctx context.Context, program string, args ...string) er
 		err = errors.Join(s.tellJanitor(syscall.SIGKILL, -cmd.Process.Pid), cmd.Wait())
 	}
 	if err != nil {
-		return fmt.Errorf("servers: set up %s: %s: %w\n%s", s.Name, filepath.Base(program), errors.Join(ctx.Err(), err), &output)
+		return fmt.Errorf("servers: set up %s: %s: %w\n%s", s.Name, filepath.Base(program), err, &output)
 	}
-	return nil
+	return ctx.Err()
 }
 
 func (s *Server) path(name string) string { return filepath.Join(s.dir, name) }

@@ -3,6 +3,7 @@
 package main
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -37,7 +38,7 @@ func main() {
 func run(args []string) (err error) {
 	split := slices.Index(args, "--")
 	if split < 1 || split == len(args)-1 {
-		return errors.New(usage)
+		return fmt.Errorf("name servers and a command\n%s", usage)
 	}
 	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM, syscall.SIGHUP)
 	defer stop()
@@ -56,7 +57,7 @@ func run(args []string) (err error) {
 		}
 	}()
 	if err := start(ctx, set, wanted); err != nil {
-		return err
+		return cmp.Or(context.Cause(ctx), err)
 	}
 
 	cmd := exec.CommandContext(ctx, args[split+1], args[split+2:]...)
