@@ -1,0 +1,162 @@
+package httplock
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"maps"
+	"net/http"
+)
+
+// maxHeld is the most of a body that is held back while rows are open.
+const maxHeld = 1 << 20
+
+var errOpenRows = errors.New("httplock: the handler wrote over 1 MiB, or hijacked the connection, with sql.Rows still open, " +
+	"which the commit would cut short; read and close them first, or stream from the pool")
+
+// stage is how far a response has come.
+type stage uint8
+
+const (
+	unanswered stage = iota // the handler has not begun its response
+	held                    // it has begun a success, which waits for the commit
+	passing                 // the outcome is settled, and the handler's output goes out
+	replaced                // the client got a failure in place of the handler's output
+)
+
+// response ties the end of a transaction to the start of the response.
+type response struct {
+	inner   http.ResponseWriter
+	request *http.Request
+	tx      *transaction
+	onError errorHandler
+	cancel  context.CancelCauseFunc // of the handler's context
+
+	stage  stage
+	outer  http.Header // the headers that are not the handler's
+	status int         // held back; 0 if the handler set none
+	body   []byte      // held back
+	err    error       // why the response was replaced
+}
+
+func informational(status int) bool {
+	return status < http.StatusOK && status != http.StatusSwitchingProtocols
+}
+
+func (res *response) Header() http.Header {
+	if res.stage == replaced {
+		return http.Header{}
+	}
+	return res.inner.Header()
+}
+
+func (res *response) WriteHeader(status int) {
+	switch {
+	case res.stage == passing:
+		res.inner.WriteHeader(status)
+	case res.stage == held && status >= http.StatusBadRequest:
+		res.replace(status, fmt.Errorf("httplock: the handler set status %d after it had begun a success with sql.Rows open", status))
+	case res.stage != unanswered:
+		// As in net/http, the first status stands.
+	case informational(status):
+		res.hint(status)
+	case status >= http.StatusBadRequest:
+		res.release()
+		res.stage = passing
+		res.inner.WriteHeader(status)
+	default:
+		res.status = status
+		res.succeed()
+	}
+}
+
+func (res *response) Write(p []byte) (int, error) {
+	res.succeed()
+	if res.stage == held && len(res.body)+len(p) > maxHeld {
+		res.replace(http.StatusInternalServerError, errOpenRows)
+	}
+	switch res.stage {
+	case held:
+		res.body = append(res.body, p...)
+		return len(p), nil
+	case replaced:
+		return 0, res.err
+	default:
+		return res.inner.Write(p)
+	}
+}
+
+// hint sends an informational response. The handler's other headers belong to a
+// success that may yet roll back.
+func (res *response) hint(status int) {
+	header := res.inner.Header()
+	pending := maps.Clone(header)
+	setHeader(header, res.outer)
+	if links := pending["Link"]; links != nil {
+		header["Link"] = links
+	}
+	res.inner.WriteHeader(status)
+	setHeader(header, pending)
+}
+
+// succeed commits, unless the outcome is settled already or rows are open.
+func (res *response) succeed() {
+	if res.stage > held {
+		return
+	}
+	res.stage = held
+	if !res.tx.cursors.open() {
+		res.finish()
+	}
+}
+
+// finish commits and sends what was held back, unless the outcome is settled.
+func (res *response) finish() {
+	if res.stage > held {
+		return
+	}
+	if err := res.tx.commit(); err != nil {
+		res.replace(failureStatus(res.request, err), err)
+		return
+	}
+	res.stage = passing
+	if res.status != 0 {
+		res.inner.WriteHeader(res.status)
+	}
+	if len(res.body) > 0 {
+		// A broken connection fails the handler's next write too.
+		_, _ = res.inner.Write(res.body)
+		res.body = nil
+	}
+}
+
+// release rolls back before a failure is sent, so that the client's next request
+// finds the key free. With rows open that waits until the handler has returned.
+func (res *response) release() {
+	if !res.tx.cursors.open() {
+		res.tx.rollback()
+	}
+}
+
+// replace answers with a failure in place of the handler's success.
+func (res *response) replace(status int, err error) {
+	res.release()
+	res.stage, res.err, res.body = replaced, err, nil
+	res.cancel(err)
+	setHeader(res.inner.Header(), res.outer)
+	res.onError.answer(res.inner, res.request, status, err)
+	res.outer = res.inner.Header().Clone()
+}
+
+// scrub removes the headers of a handler whose response did not go out: those
+// that it set before a panic, and trailers set through a map that it kept.
+func (res *response) scrub() {
+	if res.stage != passing {
+		setHeader(res.inner.Header(), res.outer)
+	}
+}
+
+func setHeader(header, to http.Header) {
+	clear(header)
+	maps.Copy(header, to)
+}
