@@ -1,0 +1,75 @@
+package mysql
+
+import (
+	"context"
+	"database/sql"
+
+	"github.com/txlock/txlock/internal/lock"
+)
+
+const leaseSchemaSQL = `CREATE TABLE IF NOT EXISTS {table} (
+	lock_key    VARBINARY(32) NOT NULL PRIMARY KEY,
+	name        VARBINARY(255) NOT NULL DEFAULT '',
+	token_hash  VARBINARY(64) NOT NULL DEFAULT '',
+	fence       BIGINT NOT NULL DEFAULT 0,
+	acquired_at DATETIME(6) NOT NULL DEFAULT '1970-01-01',
+	expires_at  DATETIME(6) NOT NULL DEFAULT '1970-01-01',
+	next_run_at DATETIME(6) NOT NULL DEFAULT '1970-01-01'
+) ENGINE = InnoDB`
+
+const (
+	leaseCheckSQL = `SELECT lock_key, name, token_hash, fence, acquired_at, expires_at, next_run_at FROM {table} WHERE FALSE`
+	leaseListSQL  = `SELECT lock_key, name, fence, TIMESTAMPDIFF(MICROSECOND, '1970-01-01', acquired_at), TIMESTAMPDIFF(MICROSECOND, '1970-01-01', expires_at)
+FROM {table} WHERE ` + leaseLive
+
+	leaseSpent      = `lock_key <> 'floor' AND NOT (` + leaseLive + `) AND next_run_at <= UTC_TIMESTAMP(6)`
+	leaseHighestSQL = `SELECT COALESCE(MAX(fence), 0) FROM {table} WHERE ` + leaseSpent + leaseWritable
+	leaseRaiseSQL   = `INSERT INTO {table} (lock_key, fence) VALUES ('floor', ?) ON DUPLICATE KEY UPDATE fence = GREATEST(fence, ?)`
+	// The join's order and index are forced, as a scan would wait for guards.
+	leasePruneSQL = `DELETE {table} FROM (
+	SELECT lock_key AS found FROM {table} WHERE fence <= ? AND ` + leaseSpent + ` LIMIT ? FOR UPDATE SKIP LOCKED
+) AS unlocked STRAIGHT_JOIN {table} FORCE INDEX (PRIMARY) ON lock_key = found`
+)
+
+func (l Leases) create() lock.Statement  { return l.table.Statement("create", leaseSchemaSQL) }
+func (l Leases) check() lock.Statement   { return l.table.Statement("check", leaseCheckSQL) }
+func (l Leases) list() lock.Statement    { return l.table.Statement("list", leaseListSQL) }
+func (l Leases) highest() lock.Statement { return l.table.Statement("prune", leaseHighestSQL) }
+
+// Schema returns the statement that creates the table.
+func (l Leases) Schema() string { return l.table.In(leaseSchemaSQL) }
+
+// Create creates the table if it is missing.
+func (l Leases) Create(ctx context.Context, db *sql.DB) error {
+	_, err := lock.Changed(ctx, db, l.create())
+	return err
+}
+
+// Check fails unless the table has its columns.
+func (l Leases) Check(ctx context.Context, db *sql.DB) error {
+	_, err := lock.Changed(ctx, db, l.check())
+	return err
+}
+
+// List returns the live leases.
+func (l Leases) List(ctx context.Context, db *sql.DB) ([]lock.LeaseRow, error) {
+	return lock.ScanLeases(ctx, db, l.list())
+}
+
+// RaiseFloor waits for the keys that are being added.
+func (l Leases) RaiseFloor(ctx context.Context, db *sql.DB) (floor int64, err error) {
+	if err = lock.ScanRow(ctx, db, l.highest(), &floor); err == nil && floor > 0 {
+		err = l.raise(ctx, db, floor)
+	}
+	return floor, err
+}
+
+func (l Leases) raise(ctx context.Context, h lock.Handle, floor int64) error {
+	_, err := lock.Changed(ctx, h, l.table.Statement("raise", leaseRaiseSQL, floor, floor))
+	return err
+}
+
+// Prune deletes spent rows.
+func (l Leases) Prune(ctx context.Context, db *sql.DB, floor, limit int64) (int64, error) {
+	return lock.Changed(ctx, db, l.table.Statement("delete", leasePruneSQL, floor, limit))
+}

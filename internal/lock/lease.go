@@ -1,0 +1,117 @@
+package lock
+
+import (
+	"context"
+	"database/sql"
+	"errors"
+	"strings"
+	"time"
+)
+
+// Answers of a lease table that are not final.
+var (
+	// ErrHeld means that the key has a live lease, or that its job is not due.
+	ErrHeld = errors.New("the lease is held")
+	// ErrRowLocked means that the statement would have had to wait for the
+	// lease's row, and did nothing.
+	ErrRowLocked = errors.New("the lease's row is locked by a transaction")
+	// ErrAgain means that the statement did nothing, for a reason that passes.
+	ErrAgain = errors.New("the database is busy")
+	// ErrSeemsExpired means that a guard has locked a row with its token, but
+	// that the snapshot may hide a renewal.
+	ErrSeemsExpired = errors.New("the lease has expired in this transaction's snapshot")
+)
+
+// Claim is a caller's side of a statement about one lease.
+type Claim struct {
+	Key    string // the text of an [ID]
+	Name   string // for listings
+	Digest string // of the token
+	TTL    time.Duration
+	Period time.Duration // of a job that runs once a period, or zero
+	Wait   bool          // queue for a locked row, instead of [ErrRowLocked]
+	Late   bool          // the lease was live when its row was found locked, so only the token counts
+}
+
+// Verb returns plain, or what takes its place for a job with a period.
+func (c Claim) Verb(plain string) string {
+	if c.Period > 0 {
+		return "once-" + plain
+	}
+	return plain
+}
+
+// Ceil returns d in units, rounded up so that nothing ends early.
+func Ceil(d, unit time.Duration) int64 {
+	if d <= 0 {
+		return 0
+	}
+	return int64((d-1)/unit) + 1
+}
+
+// LeaseRow is a live lease in a listing. Its times are Unix microseconds.
+type LeaseRow struct {
+	Key, Name                string
+	Fence, Acquired, Expires int64
+}
+
+// LeaseTable is the quoted name of a lease table.
+type LeaseTable string
+
+// QuoteTable quotes a name that may have a schema before a dot.
+func QuoteTable(name, quote string) LeaseTable {
+	name = strings.ReplaceAll(name, quote, quote+quote)
+	return LeaseTable(quote + strings.ReplaceAll(name, ".", quote+"."+quote) + quote)
+}
+
+// In returns text with t in place of each {table}.
+func (t LeaseTable) In(text string) string { return strings.ReplaceAll(text, "{table}", string(t)) }
+
+// Statement returns text for t, with a tag as [TagPrefix] describes. Between
+// \Q and \E any SQL and any table's name are a valid regular expression.
+func (t LeaseTable) Statement(verb, text string, args ...any) Statement {
+	return Statement{SQL: `/* \Q */ ` + t.In(text) + ` -- \E|txlock:lease-` + verb + ";", Args: args}
+}
+
+// Changed runs s and returns its row count.
+func Changed(ctx context.Context, h Handle, s Statement) (int64, error) {
+	return SQL(h).Exec(ctx, s.SQL, s.Args...)
+}
+
+// ScanRow runs s and scans its first row.
+func ScanRow(ctx context.Context, h Handle, s Statement, dest ...any) error {
+	return h.QueryRowContext(ctx, s.SQL, s.Args...).Scan(dest...)
+}
+
+// Querier is a *sql.DB or a *sql.Conn.
+type Querier interface {
+	QueryContext(ctx context.Context, query string, args ...any) (*sql.Rows, error)
+}
+
+// ScanLeases runs s, which selects the fields of a [LeaseRow].
+func ScanLeases(ctx context.Context, q Querier, s Statement) ([]LeaseRow, error) {
+	rows, err := q.QueryContext(ctx, s.SQL, s.Args...)
+	if err != nil {
+		return nil, err
+	}
+	defer rows.Close()
+	var leases []LeaseRow
+	for rows.Next() {
+		var r LeaseRow
+		if err := rows.Scan(&r.Key, &r.Name, &r.Fence, &r.Acquired, &r.Expires); err != nil {
+			return nil, err
+		}
+		leases = append(leases, r)
+	}
+	return leases, rows.Err()
+}
+
+// NoLease returns the failure of a token that holds no live lease.
+func NoLease() *Failure {
+	return &Failure{Outcome: Lost, Reason: "the lease has expired or been released, or the token is not its holder's"}
+}
+
+// NoLeaseTable returns the failure of a statement that found no table t.
+func NoLeaseTable(t LeaseTable, err error) *Failure {
+	return &Failure{Reason: "the table " + string(t) + " does not exist; call Store.Migrate, or run the SQL of lease.Schema", Err: err}
+}
