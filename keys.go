@@ -30,7 +30,7 @@ type Key struct {
 // big-endian signed number. Letter case and white space count.
 func Name(name string) Key {
 	sum := sha256.Sum256([]byte(name))
-	n := int64(binary.BigEndian.Uint64(sum[:])) //nolint:gosec // The sign is part of the format.
+	n := int64(binary.BigEndian.Uint64(sum[:]))
 	return Key{name: name, id: lock.ID{N: n}, valid: name != ""}
 }
 

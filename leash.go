@@ -16,10 +16,10 @@ const grace = 2 * time.Second
 // the server's timeout does that job. It ends only if the caller cancels or
 // the server stays silent, and after [leash.drop] not even then.
 type leash struct {
-	ctx    context.Context //nolint:containedctx // The leash is this context's life cycle.
+	ctx    context.Context
 	cancel context.CancelFunc
 
-	caller  context.Context //nolint:containedctx // As above.
+	caller  context.Context
 	unwatch func() bool
 	timer   *time.Timer
 }

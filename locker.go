@@ -114,7 +114,7 @@ func (l *Locker) inTurn(wait context.Context, a *attempt, e engine.Engine, take 
 			case <-wait.Done():
 				return starved(wait)
 			}
-		} else if !turn.Beside || !lock.Is(err, lock.TimedOut) || a.request.Spent() {
+		} else if !turn.TryOnly || !lock.Is(err, lock.TimedOut) || a.request.Spent() {
 			return err
 		}
 	}
@@ -123,7 +123,7 @@ func (l *Locker) inTurn(wait context.Context, a *attempt, e engine.Engine, take 
 func takeTurn(turn queue.Turn, req lock.Request, take func(lock.Request) error) error {
 	granted := false
 	defer func() { turn.Leave(granted) }()
-	if turn.Beside {
+	if turn.TryOnly {
 		req.Until = time.Now()
 	}
 	err := take(req)

@@ -99,7 +99,7 @@ func backOff(ctx context.Context, run int) bool {
 	pause := min(5*time.Millisecond<<min(run, 8), time.Second)
 	select {
 	case <-ctx.Done():
-	case <-time.After(pause/2 + rand.N(pause/2)): //nolint:gosec // Jitter.
+	case <-time.After(pause/2 + rand.N(pause/2)):
 	}
 	return ctx.Err() == nil
 }
@@ -136,8 +136,8 @@ func (t *ownedTx) open(call *lock.Call, level sql.IsolationLevel) error {
 	var err error
 	if t.tx, err = t.conn.BeginTx(call, &sql.TxOptions{Isolation: level}); err == nil {
 		err = lockIn(call, t.tx)
-	} else if f, _ := engine.Classify(err); f != nil && lock.FailureOf(err) == nil {
-		err = f
+	} else {
+		err = engine.ExplainBegin(err)
 	}
 	if err = t.leash.drop(err); err == nil {
 		return nil

@@ -69,6 +69,16 @@ var engines = [...]Engine{
 // For returns the engine of d, which must be one of the four dialects.
 func For(d lock.Dialect) Engine { return engines[d] }
 
+// ExplainBegin explains the error of a BeginTx.
+func ExplainBegin(err error) error {
+	if err = postgres.ExplainBegin(err); lock.FailureOf(err) == nil {
+		if f, _ := Classify(err); f != nil {
+			return f
+		}
+	}
+	return err
+}
+
 // Classify explains a driver's error and says which family it comes from. It
 // returns nil and zero for any other error.
 func Classify(err error) (*lock.Failure, lock.Dialect) {

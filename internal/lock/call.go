@@ -12,7 +12,7 @@ import (
 // Call. If Guess is another family it sends nothing and answers
 // [ErrMisdirected]; a Ping it never sends.
 type Call struct {
-	context.Context //nolint:containedctx // It is a context.
+	context.Context
 
 	Guess   Dialect  // the dialect in which the statement is written
 	Request *Request // the locks wanted, if any

@@ -52,7 +52,7 @@ func ParseID(s string) (ID, bool) {
 
 // Halves returns the two numbers of a pair.
 func (id ID) Halves() (a, b int32) {
-	return int32(id.N >> 32), int32(id.N) //nolint:gosec // Truncation is the unpacking.
+	return int32(id.N >> 32), int32(id.N)
 }
 
 // String returns "42" or "1,2". The form is frozen: it is part of MySQL's

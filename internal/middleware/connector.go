@@ -57,7 +57,7 @@ func (c *connector) Close() error {
 
 // dialect returns what is known so far, which may be nothing.
 func (c *connector) dialect() lock.Dialect {
-	return lock.Dialect(c.known.Load()) //nolint:gosec // It was stored from one.
+	return lock.Dialect(c.known.Load())
 }
 
 // answer tells call the dialect, and asks the server through conn if it must.

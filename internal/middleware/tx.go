@@ -25,7 +25,7 @@ const releaseTimeout = 5 * time.Second
 type tx struct {
 	inner driver.Tx
 	conn  *conn
-	ctx   context.Context //nolint:containedctx // driver.Tx's methods have none.
+	ctx   context.Context
 	named mysql.Tx
 
 	failed  error // of the last statement, not yet examined
@@ -172,7 +172,7 @@ func (t *tx) end(err error) error {
 // and so without the driver's BeginTx.
 type lockedTx struct {
 	conn *conn
-	ctx  context.Context //nolint:containedctx // driver.Tx's methods have none.
+	ctx  context.Context
 }
 
 func (t *lockedTx) Commit() error   { return t.end(postgres.Commit) }

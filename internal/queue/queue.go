@@ -22,7 +22,7 @@ var ErrFull = errors.New("the key's line is full")
 // Queue is the turnstiles of one Locker. The zero value is ready.
 type Queue struct {
 	mu    sync.Mutex
-	lines map[lock.ID]*list.List // of *waiter; a key is present while its turnstile is held
+	lines map[lock.ID]*line // only of the keys whose turnstile is held
 	peak  int
 }
 
@@ -35,17 +35,29 @@ type Ticket struct {
 }
 
 type waiter struct {
-	reader bool
-	called bool
-	beside bool
-	ready  chan struct{}
+	reader  bool
+	called  bool
+	tryOnly bool
+	ready   chan struct{}
+}
+
+type line struct {
+	through int       // callers that hold the turnstile
+	waiters list.List // of *waiter
+}
+
+func (l *line) length() int { return l.through + l.waiters.Len() }
+
+func (l *line) front() *waiter {
+	w, _ := l.waiters.Front().Value.(*waiter)
+	return w
 }
 
 // Turn is permission to ask the server.
 type Turn struct {
-	// Beside is set for a reader that was let past the turnstile because the
-	// reader before it got the lock. It may only try, and must not wait there.
-	Beside bool
+	// TryOnly is set for all but one of the readers that share a turn. They
+	// must not wait at the server, where each would cost a connection.
+	TryOnly bool
 
 	queue  *Queue
 	ids    []lock.ID
@@ -57,57 +69,50 @@ type Turn struct {
 func (q *Queue) Enter(ctx context.Context, t Ticket) (Turn, error) {
 	turn := Turn{queue: q, reader: t.Shared && len(t.IDs) == 1}
 	for i, id := range t.IDs {
-		beside, err := q.pass(ctx, id, turn.reader, t)
+		tryOnly, err := q.pass(ctx, id, turn.reader, t)
 		if err != nil {
 			turn.Leave(false)
 			return Turn{}, err
 		}
-		if turn.Beside = beside; !beside {
-			turn.ids = t.IDs[:i+1]
-		}
+		turn.TryOnly, turn.ids = tryOnly, t.IDs[:i+1]
 	}
 	return turn, nil
 }
 
-func (q *Queue) pass(ctx context.Context, id lock.ID, reader bool, t Ticket) (beside bool, err error) {
+func (q *Queue) pass(ctx context.Context, id lock.ID, reader bool, t Ticket) (tryOnly bool, err error) {
 	q.mu.Lock()
-	line, taken := q.lines[id]
+	l, taken := q.lines[id]
 	if !taken {
 		if q.lines == nil {
-			q.lines = make(map[lock.ID]*list.List)
+			q.lines = make(map[lock.ID]*line)
 		}
-		q.lines[id] = nil
+		q.lines[id] = &line{through: 1}
 		q.peak = max(q.peak, len(q.lines))
 		q.mu.Unlock()
 		return false, nil
 	}
-	if line == nil {
-		line = list.New()
-		q.lines[id] = line
-	}
-	// Whoever holds the turnstile is a waiter too.
-	if t.Cap > 0 && !t.Again && line.Len()+1 >= t.Cap {
+	if t.Cap > 0 && !t.Again && l.length() >= t.Cap {
 		q.mu.Unlock()
 		return false, ErrFull
 	}
 	w := &waiter{reader: reader, ready: make(chan struct{})}
-	place := line.PushBack(w)
+	place := l.waiters.PushBack(w)
 	if t.Again {
-		line.MoveToFront(place)
+		l.waiters.MoveToFront(place)
 	}
 	q.mu.Unlock()
 
 	select {
 	case <-w.ready:
-		return w.beside, nil
+		return w.tryOnly, nil
 	case <-ctx.Done():
 	}
 	q.mu.Lock()
 	defer q.mu.Unlock()
-	if !w.called {
-		line.Remove(place)
-	} else if !w.beside {
-		q.next(id, false)
+	if w.called {
+		q.leave(id, false)
+	} else {
+		l.waiters.Remove(place)
 	}
 	return false, ctx.Err()
 }
@@ -117,16 +122,18 @@ func (t Turn) Leave(granted bool) {
 	t.queue.mu.Lock()
 	defer t.queue.mu.Unlock()
 	for _, id := range t.ids {
-		t.queue.next(id, granted && t.reader)
+		t.queue.leave(id, granted && t.reader)
 	}
 }
 
-// next hands id's turnstile on. After a granted reader, the readers at the
-// front go together and the last of them takes the turnstile, so that a writer
-// behind them is next.
-func (q *Queue) next(id lock.ID, readersGo bool) {
-	line := q.lines[id]
-	if line == nil || line.Len() == 0 {
+// leave hands id's turnstile on, once all who had it are through. After a
+// granted reader, the readers at the front get it together.
+func (q *Queue) leave(id lock.ID, readersGo bool) {
+	l := q.lines[id]
+	if l.through--; l.through > 0 {
+		return
+	}
+	if l.waiters.Len() == 0 {
 		delete(q.lines, id)
 		// A map keeps the size of its busiest moment.
 		if len(q.lines) == 0 && q.peak > 64 {
@@ -134,30 +141,21 @@ func (q *Queue) next(id lock.ID, readersGo bool) {
 		}
 		return
 	}
-	for beside := true; beside; {
-		w := front(line)
-		line.Remove(line.Front())
-		beside = readersGo && w.reader && line.Len() > 0 && front(line).reader
-		w.called, w.beside = true, beside
+	for more := true; more; l.through++ {
+		w := l.front()
+		l.waiters.Remove(l.waiters.Front())
+		more = readersGo && w.reader && l.waiters.Len() > 0 && l.front().reader
+		w.called, w.tryOnly = true, more
 		close(w.ready)
 	}
-}
-
-func front(line *list.List) *waiter {
-	w, _ := line.Front().Value.(*waiter)
-	return w
 }
 
 // Waiting returns how many callers wait for id, here or at the server.
 func (q *Queue) Waiting(id lock.ID) int {
 	q.mu.Lock()
 	defer q.mu.Unlock()
-	switch line, taken := q.lines[id]; {
-	case !taken:
-		return 0
-	case line == nil:
-		return 1
-	default:
-		return 1 + line.Len()
+	if l := q.lines[id]; l != nil {
+		return l.length()
 	}
+	return 0
 }

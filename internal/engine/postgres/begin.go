@@ -32,10 +32,21 @@ func CanBegin(level sql.IsolationLevel) bool { return beginSQL[level] != "" }
 func Begin(ctx context.Context, conn lock.Conn, level sql.IsolationLevel, call *lock.Call) error {
 	rows, err := conn.Exec(ctx, beginSQL[level]+inlineAttempt(*call.Request))
 	if err != nil {
-		return abandon(ctx, conn, err)
+		return abandon(ctx, conn, ExplainBegin(err))
 	}
 	call.Early, call.Rows = true, rows
 	return nil
+}
+
+const featureNotSupported = "0A000"
+
+// ExplainBegin recognises a standby's refusal to begin a READ WRITE or
+// SERIALIZABLE transaction, and returns any other error as it is.
+func ExplainBegin(err error) error {
+	if SQLState(err) == featureNotSupported {
+		return &lock.Failure{Outcome: lock.Replica, Err: err}
+	}
+	return err
 }
 
 // Commit commits a transaction that [Begin] opened.

@@ -8,7 +8,7 @@ import (
 // HashText returns what hashtext(s) does on a little-endian server: Bob
 // Jenkins' lookup3 hash with PostgreSQL's seed.
 func HashText(s string) int32 {
-	seed := 0x9e3779b9 + 3923095 + uint32(len(s)) //nolint:gosec // The length wraps on the server too.
+	seed := 0x9e3779b9 + 3923095 + uint32(len(s))
 	h := lookup3{seed, seed, seed}
 	var block [12]byte
 	for ; len(s) >= len(block); s = s[len(block):] {
@@ -21,7 +21,7 @@ func HashText(s string) int32 {
 	copy(block[9:], s[copy(block[:8], s):])
 	h.add(&block)
 	h.finish()
-	return int32(h[2]) //nolint:gosec // The server reads it as signed.
+	return int32(h[2])
 }
 
 type lookup3 [3]uint32

@@ -113,7 +113,7 @@ func (Engine) Lock(ctx context.Context, tx lock.Conn, req lock.Request) error {
 		select {
 		case <-ctx.Done():
 			return &lock.Failure{Err: ctx.Err()}
-		case <-time.After(pause/2 + rand.N(pause/2)): //nolint:gosec // Jitter.
+		case <-time.After(pause/2 + rand.N(pause/2)):
 		}
 	}
 }
