@@ -4,6 +4,7 @@ SHELL := bash
 .NOTPARALLEL:
 
 MIN_COVERAGE := 90
+PACKAGES := ./...
 
 with := go run ./internal/servers/cmd/withservers
 tool = "$$(go -C "$(CURDIR)/tools" tool -n $(1))"
@@ -13,7 +14,7 @@ module = $(shell go list -m)
 # What users can import, and that with the internal packages beneath it.
 public = $(shell go list -f '{{if and .GoFiles (ne .Name "main")}}{{.ImportPath}}{{end}}' ./... | grep -Ev '/(internal|examples|docs)(/|$$)')
 library = $(shell go list -deps $(public) | grep '^$(module)' | paste -sd, -)
-gotest = go test -race -count=1 -timeout=30m -coverpkg=$(library) -coverprofile=.build/$@.cover $(ARGS) ./...
+gotest = go test -race -count=1 -timeout=30m -coverpkg=$(library) -coverprofile=.build/$@.cover $(ARGS) $(PACKAGES)
 # Each package's line would otherwise end in the whole -coverpkg list.
 brief := sed -e 's/ of statements in .*//'
 
