@@ -50,8 +50,8 @@ func waitSQL(id lock.ID, req lock.Request, tag string) string {
 		fmt.Sprintf("/*M! %d.%03d */ /*!50700 %d */", ms/1000, ms%1000, ms/1000+1), tag)
 }
 
-// take gets all of ids, or none. None of them may be held already unless req
-// is a try, as a failed wait is followed by a release.
+// take gets all of ids, or none. An error or a failed wait is followed by a
+// release, which would spoil the count of a key that was held already.
 func take(ctx context.Context, conn lock.Conn, ids []lock.ID, req lock.Request, tag string) error {
 	// Trying first keeps a short timeout from striking a free key.
 	waiting := req.Blocks() && len(ids) == 1
@@ -66,14 +66,8 @@ func take(ctx context.Context, conn lock.Conn, ids []lock.ID, req lock.Request, 
 		left, err := number(ctx, conn, query)
 		switch {
 		case err != nil:
-			f := failure(err)
-			// It is unknown how far the statement got. A lone try may have been
-			// a re-entry, whose count a release would then spoil.
-			if req.Try && len(ids) == 1 {
-				f.Dirty = f.Dirty || f.Err != nil
-				return f
-			}
-			return giveBack(ctx, conn, ids[:taken+len(asked)], f)
+			// It is unknown how far the statement got.
+			return giveBack(ctx, conn, ids[:taken+len(asked)], failure(err))
 		case left == answerReplica:
 			return giveBack(ctx, conn, ids[:taken], &lock.Failure{Outcome: lock.Replica})
 		case left == answerNoDatabase:

@@ -16,7 +16,12 @@ const (
 
 // LockSession takes a named lock.
 func (Engine) LockSession(ctx context.Context, conn lock.Conn, req lock.Request) error {
-	return take(ctx, conn, req.IDs, req, req.SessionTag())
+	err := take(ctx, conn, req.IDs, req, req.SessionTag())
+	// A try may be a re-entry, whose count is unknown after an error.
+	if f := lock.FailureOf(err); f != nil && f.Err != nil && req.Try {
+		f.Dirty = true
+	}
+	return err
 }
 
 // UnlockSession undoes one LockSession.
