@@ -1,6 +1,7 @@
 package faultproxy
 
 import (
+	"bytes"
 	"context"
 	"net"
 	"regexp"
@@ -13,6 +14,10 @@ const bufferSize = 64 << 10
 // commitWord cannot ask for a word boundary in front, where PostgreSQL's
 // protocol puts a length byte that may look like a letter.
 var commitWord = regexp.MustCompile(`(?i)(auto|_)?commit\b`)
+
+// cancelRequest opens the connection by which a PostgreSQL client cancels a
+// statement: the message's length and its code.
+var cancelRequest = []byte{0, 0, 0, 16, 0x04, 0xd2, 0x16, 0x2e}
 
 // A link is one client's connection and its twin to the server.
 type link struct {
@@ -67,8 +72,11 @@ func (l *link) pass() bool {
 
 func (l *link) forwardRequests(server net.Conn) {
 	buf := make([]byte, bufferSize)
-	for {
+	for first := true; ; first = false {
 		n, err := l.client.Read(buf)
+		if first && l.proxy.dropCancels.Load() && bytes.HasPrefix(buf[:n], cancelRequest) {
+			return
+		}
 		if n > 0 && !l.waiting.Swap(true) {
 			l.proxy.requests.Add(1)
 			if d := time.Duration(l.proxy.delay.Load()); d > 0 && sleep(l.alive, d) != nil {

@@ -17,10 +17,11 @@ type Proxy struct {
 	upstream *net.TCPAddr
 	running  sync.WaitGroup
 
-	delay     atomic.Int64 // a time.Duration
-	requests  atomic.Int64
-	silence   atomic.Pointer[chan struct{}] // closed by Resume
-	commitCut atomic.Pointer[chan struct{}] // closed once the cut is made
+	dropCancels atomic.Bool
+	delay       atomic.Int64 // a time.Duration
+	requests    atomic.Int64
+	silence     atomic.Pointer[chan struct{}] // closed by Resume
+	commitCut   atomic.Pointer[chan struct{}] // closed once the cut is made
 
 	mu     sync.Mutex
 	links  map[*link]struct{}
@@ -49,6 +50,10 @@ func Start(upstream string) (*Proxy, error) {
 	p.running.Go(p.accept)
 	return p, nil
 }
+
+// DropCancelRequests discards PostgreSQL's cancel requests from now on. A
+// client that gives up on a statement then only closes its connection.
+func (p *Proxy) DropCancelRequests() { p.dropCancels.Store(true) }
 
 // Addr returns the host:port that clients connect to.
 func (p *Proxy) Addr() string { return p.listener.Addr().String() }

@@ -11,6 +11,7 @@ import (
 
 	"golang.org/x/sync/errgroup"
 
+	"github.com/txlock/txlock/internal/faultproxy"
 	"github.com/txlock/txlock/internal/servers"
 )
 
@@ -79,6 +80,22 @@ func check(ctx context.Context, k kind) error {
 	return servers.Ping(ctx, k.driver, setting(k.variable))
 }
 
+// startPgBouncer starts a PgBouncer that sees no cancel requests. Debian 12's
+// version 1.18 now and then exits while it forwards one (pgbouncer issue 801),
+// which would fail every later test. The proxy ends with this process.
+func startPgBouncer(ctx context.Context, set *servers.Set) (*servers.Server, error) {
+	bouncer, err := set.PgBouncer(ctx, setting(postgresVariable))
+	if err != nil {
+		return nil, err
+	}
+	front, err := faultproxy.Start(bouncer.Addr)
+	if err != nil {
+		return nil, err
+	}
+	front.DropCancelRequests()
+	return &servers.Server{Addr: front.Addr(), DSN: strings.Replace(bouncer.DSN, bouncer.Addr, front.Addr(), 1)}, nil
+}
+
 // start starts the wanted servers and sets their variables.
 func start(ctx context.Context, set *servers.Set, wanted []string) error {
 	var primary *servers.Server
@@ -88,7 +105,7 @@ func start(ctx context.Context, set *servers.Set, wanted []string) error {
 		"mariadb":         set.MariaDB,
 		"mysql":           set.MySQL,
 		"pgbouncer": func(ctx context.Context, _ ...string) (*servers.Server, error) {
-			return set.PgBouncer(ctx, setting(postgresVariable))
+			return startPgBouncer(ctx, set)
 		},
 		"standby": func(ctx context.Context, _ ...string) (*servers.Server, error) {
 			return set.Standby(ctx, primary)
