@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"math"
 	"sync"
+	"sync/atomic"
 	"testing"
 	"time"
 
@@ -66,6 +67,29 @@ func TestRacingTimeoutsLeaveNoSessionLockBehindTransact(t *testing.T) {
 			return err
 		}))
 		require.Zero(t, w.Advisory())
+	})
+}
+
+func TestCancellingTransactAtAnyMomentLeavesNothing(t *testing.T) {
+	testdb.Each(t, unpooled, func(t *testing.T, d *testdb.Database) {
+		db, w := wrapped(t, d), withCounter(t, d)
+		locker := txlock.New(db, txlock.Isolation(sql.LevelRepeatableRead))
+		var committed atomic.Int64
+		require.NoError(t, inParallel(3, 60, func(_, round int) error {
+			ctx, cancel := context.WithCancel(t.Context())
+			defer cancel()
+			time.AfterFunc(time.Duration(round*round*round/4)*time.Microsecond, cancel)
+			err := locker.Transact(ctx, key, increment)
+			if err == nil {
+				committed.Add(1)
+			} else if ctx.Err() == nil {
+				return err
+			}
+			return nil
+		}))
+		w.AwaitFree(key)
+		require.EqualValues(t, committed.Load(), w.Int(readCounter))
+		testdb.Await(t, "no connection is in use", func() bool { return db.Stats().InUse == 0 })
 	})
 }
 

@@ -69,7 +69,7 @@ var engines = [...]Engine{
 // For returns the engine of d, which must be one of the four dialects.
 func For(d lock.Dialect) Engine { return engines[d] }
 
-// ExplainBegin explains the error of a BeginTx.
+// ExplainBegin explains the error of a BeginTx, which may be nil.
 func ExplainBegin(err error) error {
 	if err = postgres.ExplainBegin(err); lock.FailureOf(err) == nil {
 		if f, _ := Classify(err); f != nil {
