@@ -36,10 +36,10 @@ func (s *Store) TryLock(ctx context.Context, key txlock.Key, opts ...TryOption) 
 }
 
 const (
-	// rowPatience is how long a try waits for a row that looks free and is
+	// rowPatience is how long a try waits for an expired lease's row that is
 	// locked. A rival or Prune is done by then, and a guard may never be.
 	rowPatience = 100 * time.Millisecond
-	// patience is how long a busy or silent database is given beyond that.
+	// patience is how long a busy or silent database is given.
 	patience = time.Second
 	// cleanUp limits work that nobody waits for.
 	cleanUp = 5 * time.Second

@@ -1,10 +1,10 @@
 package mysql
 
 import (
+	"cmp"
 	"context"
 	"database/sql"
 	"database/sql/driver"
-	"errors"
 	"time"
 
 	"github.com/txlock/txlock/internal/lock"
@@ -46,14 +46,14 @@ const (
 	leaseThenSet    = leaseWritable + ` LIMIT 1 FOR UPDATE SKIP LOCKED) AS unlocked ON DUPLICATE KEY UPDATE `
 )
 
-const leaseLookSQL = `SELECT COALESCE(fence, 0), COALESCE(token_hash = ?, 0), COALESCE(` + leaseLive + `, 0),
+const leaseLookSQL = `SELECT COALESCE(fence, 0), COALESCE(token_hash = ?, 0), COALESCE(token_hash <> '', 0), COALESCE(` + leaseLive + `, 0),
 	COALESCE(next_run_at > UTC_TIMESTAMP(6), 0), @@autocommit + 0, ` + leaseReadOnly + `
 FROM (SELECT 1) AS one LEFT JOIN {table} ON lock_key = ?`
 
 // leaseView is a key's row as last committed. Its fence is 0 if there is none.
 type leaseView struct {
-	fence             int64
-	mine, live, early bool
+	fence                         int64
+	mine, unreleased, live, early bool
 }
 
 func (l Leases) looking(verb string, c lock.Claim) lock.Statement {
@@ -62,7 +62,7 @@ func (l Leases) looking(verb string, c lock.Claim) lock.Statement {
 
 func (l Leases) look(ctx context.Context, db *sql.DB, verb string, c lock.Claim) (v leaseView, err error) {
 	var autocommit, readOnly bool
-	switch err := lock.ScanRow(ctx, db, l.looking(verb, c), &v.fence, &v.mine, &v.live, &v.early, &autocommit, &readOnly); {
+	switch err := lock.ScanRow(ctx, db, l.looking(verb, c), &v.fence, &v.mine, &v.unreleased, &v.live, &v.early, &autocommit, &readOnly); {
 	case err != nil:
 		return v, err
 	case readOnly:
@@ -91,129 +91,59 @@ func (l Leases) Acquire(ctx context.Context, db *sql.DB, c lock.Claim) (int64, e
 		return l.add(ctx, db, c)
 	}
 	rows, err := lock.Changed(ctx, db, l.table.Statement("take", leaseTakeSQL, c.Key, v.fence, c.Period > 0, c.Name, c.Digest, lock.Ceil(c.TTL, time.Microsecond)))
-	if err == nil && rows == 0 {
-		err = lock.ErrRowLocked
+	switch {
+	case err != nil || rows > 0:
+		return v.fence + 1, err
+	case v.unreleased:
+		return 0, lock.ErrRowLocked
 	}
-	return v.fence + 1, err
+	return 0, lock.ErrAgain // A released lease has no guard.
+}
+
+const leaseAddSQL = leaseInsert + `(lock_key, name, token_hash, fence, acquired_at, expires_at)
+SELECT ?, ?, ?, LAST_INSERT_ID(fence + 1), ` + leaseNow + `, ` + leaseExpiry + ` FROM {table} WHERE lock_key = 'floor' LOCK IN SHARE MODE`
+
+// add inserts a key's first row. No INSERT can skip the gap lock that a guard
+// of a missing key leaves, so its wait is cut short.
+func (l Leases) add(ctx context.Context, db *sql.DB, c lock.Claim) (int64, error) {
+	return withLockWait(ctx, db, shortestLockWait, func(conn *sql.Conn) (int64, error) {
+		s := l.table.Statement("add", leaseAddSQL, c.Key, c.Name, c.Digest, lock.Ceil(c.TTL, time.Microsecond))
+		result, err := conn.ExecContext(ctx, s.SQL, s.Args...)
+		if Number(err) == errDuplicateEntry {
+			return 0, lock.ErrAgain
+		} else if err != nil {
+			return 0, err
+		}
+		if fence, err := result.LastInsertId(); err != nil || fence > 0 {
+			return fence, err
+		}
+		return 0, cmp.Or(l.raise(ctx, conn, 0), lock.ErrAgain)
+	})
 }
 
 const (
-	leaseAddSQL = leaseInsert + `(lock_key, name, token_hash, fence, acquired_at, expires_at)
-SELECT ?, ?, ?, LAST_INSERT_ID(fence + 1), ` + leaseNow + `, ` + leaseExpiry + ` FROM {table} WHERE lock_key = 'floor' LOCK IN SHARE MODE`
-	leaseHurrySQL   = `SET @txlock_lease_wait = @@innodb_lock_wait_timeout, innodb_lock_wait_timeout = 1`
-	leaseUnhurrySQL = `SET innodb_lock_wait_timeout = @txlock_lease_wait`
+	setLockWaitSQL     = `SET @txlock_lease_wait = @@innodb_lock_wait_timeout, innodb_lock_wait_timeout = `
+	restoreLockWaitSQL = `SET innodb_lock_wait_timeout = @txlock_lease_wait`
+
+	shortestLockWait, longLockWait = "1", "86400" // seconds
 )
 
-// add inserts a key's first row. No INSERT can skip the gap lock that a guard
-// of a missing key leaves, so its wait is cut to the least that MySQL allows.
-func (l Leases) add(ctx context.Context, db *sql.DB, c lock.Claim) (int64, error) {
+// withLockWait runs fn on a connection that waits that long for a row.
+func withLockWait(ctx context.Context, db *sql.DB, seconds string, fn func(*sql.Conn) (int64, error)) (int64, error) {
 	conn, err := db.Conn(ctx)
 	if err != nil {
 		return 0, err
 	}
 	defer conn.Close()
-	if _, err := conn.ExecContext(ctx, leaseHurrySQL); err != nil {
+	if _, err := conn.ExecContext(ctx, setLockWaitSQL+seconds); err != nil {
 		return 0, err
 	}
 	defer func() {
-		if _, err := conn.ExecContext(ctx, leaseUnhurrySQL); err != nil {
+		if _, err := conn.ExecContext(ctx, restoreLockWaitSQL); err != nil {
 			_ = conn.Raw(func(any) error { return driver.ErrBadConn })
 		}
 	}()
-
-	s := l.table.Statement("add", leaseAddSQL, c.Key, c.Name, c.Digest, lock.Ceil(c.TTL, time.Microsecond))
-	result, err := conn.ExecContext(ctx, s.SQL, s.Args...)
-	switch {
-	case Number(err) == errDuplicateEntry:
-		return 0, lock.ErrAgain
-	case Number(err) == errLockWaitTimeout:
-		return 0, lock.ErrRowLocked
-	case err != nil:
-		return 0, err
-	}
-	if rows, err := result.RowsAffected(); err != nil || rows > 0 {
-		fence, idErr := result.LastInsertId()
-		return fence, errors.Join(err, idErr)
-	}
-	if err := l.raise(ctx, conn, 0); err != nil {
-		return 0, err
-	}
-	return 0, lock.ErrAgain
-}
-
-const (
-	leaseSetExtended = `expires_at = GREATEST(expires_at + INTERVAL 1 MICROSECOND, ` + leaseExpiry + `)`
-	leaseSetReleased = `token_hash = '', next_run_at = GREATEST(next_run_at, acquired_at + INTERVAL ? MICROSECOND)`
-)
-
-// change returns the statement that applies set to c's row. set takes d.
-func (l Leases) change(verb, set string, d time.Duration, c lock.Claim) lock.Statement {
-	micros := lock.Ceil(d, time.Microsecond)
-	if c.Wait {
-		return l.table.Statement(verb, leaseUpdate+set+` WHERE `+leaseMine+leaseWritable, micros, c.Key, c.Digest, c.Late)
-	}
-	return l.table.Statement(verb, leaseIfUnlocked+leaseMine+leaseThenSet+set, c.Key, c.Digest, c.Late, micros)
-}
-
-func (l Leases) extend(c lock.Claim) lock.Statement {
-	return l.change("extend", leaseSetExtended, c.TTL, c)
-}
-
-func (l Leases) release(c lock.Claim) lock.Statement {
-	return l.change(c.Verb("release"), leaseSetReleased, c.Period, c)
-}
-
-// Extend, when it waits, is next in InnoDB's queue: no rival gets the row
-// between the end of a guard and the renewal.
-func (l Leases) Extend(ctx context.Context, db *sql.DB, c lock.Claim) error {
-	return l.write(ctx, db, l.extend(c), c)
-}
-
-// Release ends the lease.
-func (l Leases) Release(ctx context.Context, db *sql.DB, c lock.Claim) error {
-	return l.write(ctx, db, l.release(c), c)
-}
-
-func (l Leases) write(ctx context.Context, db *sql.DB, s lock.Statement, c lock.Claim) error {
-	if rows, err := lock.Changed(ctx, db, s); err != nil || rows > 0 {
-		return err
-	}
-	switch holds, err := l.Holds(ctx, db, c); {
-	case err != nil:
-		return err
-	case holds:
-		return lock.ErrRowLocked
-	}
-	return lock.NoLease()
-}
-
-// Holds reads the latest commit.
-func (l Leases) Holds(ctx context.Context, db *sql.DB, c lock.Claim) (bool, error) {
-	v, err := l.look(ctx, db, "holds", c)
-	return v.mine && (v.live || c.Late), err
-}
-
-const leaseGuardSQL = leaseSelect + `token_hash = ? AND (? OR expires_at > ` + leaseNow + `), ` + leaseReadOnly + `
-FROM {table} WHERE lock_key = ? LOCK IN SHARE MODE`
-
-func (l Leases) guard(c lock.Claim) lock.Statement {
-	return l.table.Statement("guard", leaseGuardSQL, c.Digest, c.Late, c.Key)
-}
-
-// Guard is a locking read, which sees the latest commit at every level.
-func (l Leases) Guard(ctx context.Context, tx lock.Handle, c lock.Claim) error {
-	var live, readOnly bool
-	switch err := lock.ScanRow(ctx, tx, l.guard(c), &live, &readOnly); {
-	case Number(err) == errRecordChanged: // under innodb_snapshot_isolation
-		return &lock.Failure{Outcome: lock.Stale, Aborted: true, Err: err}
-	case err != nil && !errors.Is(err, sql.ErrNoRows):
-		return err
-	case readOnly:
-		return &lock.Failure{Outcome: lock.Replica}
-	case !live:
-		return lock.NoLease()
-	}
-	return nil
+	return fn(conn)
 }
 
 const (
@@ -224,7 +154,7 @@ const (
 	errReadOnlyMode        = 1836
 )
 
-// Explain takes a lock wait timeout as passing, since a guard may last longer.
+// Explain takes a deadlock or a lock wait timeout as passing.
 func (l Leases) Explain(err error) error {
 	switch Number(err) {
 	case errDeadlock, errRecordChanged, errLockWaitTimeout:
@@ -241,7 +171,7 @@ func (l Leases) Explain(err error) error {
 func (l Leases) Script(call lock.LeaseCall, c lock.Claim) []lock.Step {
 	return [...][]lock.Step{
 		lock.LeaseMigrate: {{Statement: l.create()}, {Statement: l.check()}},
-		lock.LeaseAcquire: {lock.Answered(l.looking(c.Verb("acquire"), c), 1, true, true, false, true, false)},
+		lock.LeaseAcquire: {lock.Answered(l.looking(c.Verb("acquire"), c), 1, true, true, true, false, true, false)},
 		lock.LeaseExtend:  {{Statement: l.extend(c)}},
 		lock.LeaseRelease: {{Statement: l.release(c)}},
 		lock.LeaseGuard:   {lock.Answered(l.guard(c), true, false)},

@@ -31,7 +31,7 @@ const leaseAcquireSQL = `WITH taken AS (
 	WHERE lock_key = (SELECT lock_key FROM {table} WHERE lock_key = $1 AND ` + leaseFree + ` FOR UPDATE SKIP LOCKED)
 	RETURNING fence
 ), seen AS (
-	SELECT CASE WHEN ` + leaseFree + ` THEN -1 ELSE 0 END AS answer FROM {table} WHERE lock_key = $1
+	SELECT CASE WHEN NOT ` + leaseFree + ` THEN 0 WHEN token_hash <> '' THEN -1 ELSE -3 END AS answer FROM {table} WHERE lock_key = $1
 ), added AS (
 	INSERT INTO {table} (lock_key, name, token_hash, fence, acquired_at, expires_at)
 	SELECT $1, $3, $2, fence + 1, clock_timestamp(), clock_timestamp() + $4` + leaseMicro + `
@@ -43,8 +43,9 @@ SELECT coalesce((SELECT fence FROM taken), (SELECT fence FROM added), (SELECT an
 
 const (
 	leaseHeld     = 0
-	leaseSkipped  = -1
+	leaseGuarded  = -1 // expired, and locked
 	leaseNotAdded = -2 // another caller added the key first, or there is no floor yet
+	leaseRaced    = -3 // released, so locked by no guard
 )
 
 func (l Leases) acquire(c lock.Claim) lock.Statement {
@@ -60,8 +61,10 @@ func (l Leases) Acquire(ctx context.Context, db *sql.DB, c lock.Claim) (int64, e
 	switch fence {
 	case leaseHeld:
 		return 0, lock.ErrHeld
-	case leaseSkipped:
+	case leaseGuarded:
 		return 0, lock.ErrRowLocked
+	case leaseRaced:
+		return 0, lock.ErrAgain
 	case leaseNotAdded:
 		if _, err := lock.Changed(ctx, db, l.table.Statement("seed", leaseSeedSQL)); err != nil {
 			return 0, err
