@@ -105,7 +105,7 @@ func (l *Locker) pin(ctx context.Context, try bool) error {
 		// It could be waiting for the connection of its own caller.
 		return &lock.Failure{Reason: reason}
 	default:
-		return noRoom{freed}
+		return noRoomError{freed}
 	}
 }
 

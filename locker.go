@@ -84,10 +84,10 @@ func (a *attempt) waiting(ctx context.Context) (context.Context, context.CancelF
 	return context.WithDeadline(ctx, a.request.Until)
 }
 
-// noRoom is take's answer while the pool has no connection to spare.
-type noRoom struct{ freed <-chan struct{} }
+// noRoomError is take's answer while the pool has no connection to spare.
+type noRoomError struct{ freed <-chan struct{} }
 
-func (noRoom) Error() string { return "the pool has no connection to spare" }
+func (noRoomError) Error() string { return "the pool has no connection to spare" }
 
 // inTurn calls take when it is a's turn, and again for as long as take could
 // not wait at the server.
@@ -108,7 +108,7 @@ func (l *Locker) inTurn(wait context.Context, a *attempt, e engine.Engine, take 
 			return expired(wait)
 		}
 		err = takeTurn(turn, a.request, take)
-		if full, ok := errors.AsType[noRoom](err); ok {
+		if full, ok := errors.AsType[noRoomError](err); ok {
 			select {
 			case <-full.freed:
 			case <-wait.Done():

@@ -45,7 +45,8 @@ func transcript(t *testing.T, d *testdb.Database, db *sql.DB) (lines []string) {
 			note(rows, id, rowsErr == nil, idErr == nil)
 		}
 	}
-	noteRows := func(rows *sql.Rows, err error) {
+	noteRows := func(query func(context.Context, ...any) (*sql.Rows, error), args ...any) {
+		rows, err := query(ctx, args...)
 		if failed(err) {
 			return
 		}
@@ -67,22 +68,25 @@ func transcript(t *testing.T, d *testdb.Database, db *sql.DB) (lines []string) {
 		failed(rows.Err())
 	}
 	use := func(q querier) {
+		text := func(query string) func(context.Context, ...any) (*sql.Rows, error) {
+			return func(ctx context.Context, args ...any) (*sql.Rows, error) { return q.QueryContext(ctx, query, args...) }
+		}
 		insert, selectAll := d.Rebind("INSERT INTO things VALUES (?, ?, ?)"), d.Rebind("SELECT * FROM things WHERE id >= ? ORDER BY id")
 		noteResult(q.ExecContext(ctx, "DELETE FROM things"))
 		noteResult(q.ExecContext(ctx, insert, 1, "one", 1.5))
 		noteResult(q.ExecContext(ctx, insert, uint8(2), sql.NullString{}, nil))
-		noteRows(q.QueryContext(ctx, "SELECT * FROM things ORDER BY id"))
-		noteRows(q.QueryContext(ctx, selectAll, 2))
+		noteRows(text("SELECT * FROM things ORDER BY id"))
+		noteRows(text(selectAll), 2)
 		if stmt, err := q.PrepareContext(ctx, selectAll); !failed(err) {
-			noteRows(stmt.QueryContext(ctx, 1))
-			noteRows(stmt.QueryContext(ctx))
-			noteRows(stmt.QueryContext(ctx, uint64(math.MaxUint64)))
+			noteRows(stmt.QueryContext, 1)
+			noteRows(stmt.QueryContext)
+			noteRows(stmt.QueryContext, uint64(math.MaxUint64))
 			failed(stmt.Close())
 		}
 		noteResult(q.ExecContext(ctx, insert, 3, struct{}{}, 0))
 		noteResult(q.ExecContext(ctx, insert, sql.Named("id", 4), "four", 0))
 		noteResult(q.ExecContext(ctx, insert, 1, "duplicate", 0))
-		noteRows(q.QueryContext(ctx, "SELECT nonsense FROM things"))
+		noteRows(text("SELECT nonsense FROM things"))
 	}
 	run(t, db, "DROP TABLE IF EXISTS things", "CREATE TABLE things (id int PRIMARY KEY, name varchar(20), price decimal(6, 2))")
 	use(db)

@@ -78,9 +78,9 @@ func (m Mode) String() string {
 	return "exclusive"
 }
 
-// Timeout, as in Timeout(time.Second), limits the time that a call waits for
-// its keys, in total. Running out gives [ErrTimeout]. Zero or less is [NoWait],
-// and more than 24 days is [Forever].
+// Timeout is an option, as in Timeout(time.Second), that limits the time that a
+// call waits for its keys, in total. Running out gives [ErrTimeout]. Zero or
+// less is [NoWait], and more than 24 days is [Forever].
 type Timeout time.Duration
 
 const (
@@ -112,23 +112,24 @@ const AllowStaleSnapshot = allowStale(true)
 
 type allowStale bool
 
-// Isolation, as in Isolation(sql.LevelSerializable), is the level of the
-// transaction that [Locker.Transact] begins. The default is the server's.
+// Isolation is an option, as in Isolation(sql.LevelSerializable), for the level
+// of the transaction that [Locker.Transact] begins. The default is the server's.
 type Isolation sql.IsolationLevel
 
-// Retry, as in Retry(3), is how many more times [Locker.Transact] may run a
-// transaction that met a deadlock or a serialization failure. The default is 0.
+// Retry is an option, as in Retry(3), for how many more times [Locker.Transact]
+// may run a transaction that met a deadlock or a serialization failure. The
+// default is 0.
 type Retry int
 
-// MaxWaiters, as in MaxWaiters(100), refuses a call with [ErrNotAcquired] if
-// that many of the Locker's callers are waiting for one of its keys already.
-// The default, 0, sets no cap.
+// MaxWaiters is an option, as in MaxWaiters(100), that refuses a call with
+// [ErrNotAcquired] if that many of the Locker's callers are waiting for one of
+// its keys already. The default, 0, sets no cap.
 type MaxWaiters int
 
-// LossTimeout, as in LossTimeout(10*time.Second), is how long [Locker.Do] goes
-// without an answer from the server before it takes the lock as lost. The
-// server frees a silent holder's lock after twice that time. It must lie
-// between 100 ms and an hour, and the default is 4 seconds.
+// LossTimeout is an option, as in LossTimeout(10*time.Second), for how long
+// [Locker.Do] goes without an answer from the server before it takes the lock
+// as lost. The server frees a silent holder's lock after twice that time. It
+// must lie between 100 ms and an hour, and the default is 4 seconds.
 type LossTimeout time.Duration
 
 type settings struct {

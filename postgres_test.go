@@ -125,9 +125,9 @@ func TestTimeoutIsTotalAcrossKeys(t *testing.T) {
 func TestHugeTimeoutsWait(t *testing.T) {
 	testdb.Each(t, testdb.Direct, func(t *testing.T, d *testdb.Database) {
 		db, w := wrapped(t, d), d.Watch(t)
-		for _, days := range []time.Duration{23, 25, 100_000} {
+		for _, days := range []txlock.Timeout{23, 25, 100_000} {
 			holder, tx := holding(t, db, key), begin(t, db)
-			granted := async(t, func() error { return txlock.XactLock(t.Context(), tx, key, txlock.Timeout(days*24*time.Hour)) })
+			granted := async(t, func() error { return txlock.XactLock(t.Context(), tx, key, days*txlock.Timeout(24*time.Hour)) })
 			w.AwaitWaiters(1)
 			require.NoError(t, errors.Join(holder.Commit(), granted(), tx.Commit()))
 		}

@@ -85,7 +85,7 @@ func TestXactLocksGiveTheScriptedOutcome(t *testing.T) {
 				require.ErrorIs(t, txlock.XactLock(b.ctx, tx, account, opts...), want)
 				ok, err := txlock.TryXactLock(b.ctx, tx, pair, txlock.Shared)
 				require.Equal(t, want == nil, ok)
-				require.True(t, errors.Is(err, want) || err == nil && errors.Is(txlock.ErrNotAcquired, want), err)
+				require.True(t, errors.Is(err, want) || err == nil && errors.Is(want, txlock.ErrNotAcquired) && !errors.Is(want, txlock.ErrTimeout), err)
 				require.ErrorIs(t, txlock.XactLockAll(b.ctx, tx, []txlock.Key{txlock.Pair(3, 4), txlock.ID(1), txlock.ID(1)}, opts...), want)
 				require.NoError(t, tx.Commit())
 				require.NoError(t, mock.ExpectationsWereMet())

@@ -20,7 +20,7 @@ const (
 
 // Failure is how an engine reports an outcome. The core turns it into the
 // error that users see.
-type Failure struct {
+type Failure struct { //nolint:errname // It is the counterpart of Request.
 	Outcome Outcome
 	Aborted bool   // the transaction is over
 	Dirty   bool   // the connection may keep a lock or a setting, and must be discarded
