@@ -165,8 +165,7 @@ func TestUnknownDriverGetsItsDialectFromTheMiddlewareOrAnError(t *testing.T) {
 		require.ErrorIs(t, err, errors.ErrUnsupported)
 		require.ErrorContains(t, err, "pass lease.Dialect(txlock."+s.Dialect.Family().String()+")")
 
-		s.db, err = txlock.Open(s.Driver, s.DSN)
-		require.NoError(t, err)
+		s.db = sql.OpenDB(txlock.Wrap(s.forgetful()))
 		defer s.db.Close()
 		s.db.SetMaxOpenConns(1)
 		s.store = lease.New(s.db)
@@ -218,5 +217,13 @@ func TestAutocommitOffIsRefused(t *testing.T) {
 		require.ErrorIs(t, store.Extend(t.Context(), key, l.Token, time.Hour), errors.ErrUnsupported)
 		_, err := store.TryLock(t.Context(), otherKey)
 		require.ErrorContains(t, err, "autocommit=1")
+	})
+}
+
+func TestReadOnlySessionGrantsNothing(t *testing.T) {
+	each(t, testdb.MySQLs, func(t *testing.T, s *site) {
+		variable := map[lock.Dialect]string{lock.MySQL: "transaction_read_only", lock.MariaDB: "tx_read_only"}[s.Dialect]
+		_, err := lease.New(s.With(variable, "1").Open(t)).TryLock(t.Context(), key)
+		require.ErrorIs(t, err, txlock.ErrReplica)
 	})
 }

@@ -203,3 +203,27 @@ func TestReleaseWaitsForTheGuard(t *testing.T) {
 		mustLock(t, s.rival, key)
 	})
 }
+
+func TestGuardReportsItsTransactionsLockTimeout(t *testing.T) {
+	each(t, []testdb.Target{testdb.PostgresPgx}, func(t *testing.T, s *site) {
+		l := mustLock(t, s.store, key)
+		blocker, tx := s.begin(t, sql.LevelDefault), s.begin(t, sql.LevelDefault)
+		mustExec(t, blocker, "SELECT 1 FROM txlock_leases FOR UPDATE")
+		mustExec(t, tx, "SET LOCAL lock_timeout = 1")
+		err := s.store.Guard(t.Context(), tx, key, l.Token)
+		require.ErrorIs(t, err, txlock.ErrTimeout)
+		require.ErrorIs(t, err, txlock.ErrTxAborted)
+	})
+}
+
+func TestGuardAndATransactionLockOnItsKeyGoTogether(t *testing.T) {
+	each(t, engines, func(t *testing.T, s *site) {
+		var err error
+		s.db, err = txlock.Open(s.Driver, s.DSN)
+		require.NoError(t, err)
+		defer s.db.Close()
+		tx := s.guarded(t, mustLock(t, s.rival, key))
+		require.NoError(t, txlock.XactLock(t.Context(), tx, key, txlock.NoWait))
+		require.NoError(t, tx.Commit())
+	})
+}

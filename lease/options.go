@@ -33,20 +33,20 @@ type (
 	}
 )
 
-// Table, as in Table("jobs.leases"), names the store's table, after a schema
-// and a dot if need be. Each part is quoted, so letter case counts, and has
+// Table names the store's table, after a schema and a dot if need be, as in
+// Table("jobs.leases"). Each part is quoted, so letter case counts, and has
 // from 1 to 63 bytes and no control characters. The default is txlock_leases.
 type Table string
 
-// Dialect, as in Dialect(txlock.MySQL), names the database engine. It is
+// Dialect names the database engine, as in Dialect(txlock.MySQL). It is
 // needed only where neither the driver nor the middleware shows it.
 type Dialect txlock.Dialect
 
-// TTL, as in TTL(time.Minute), is how long a lease lasts unless it is extended
-// or released. It must be positive, and the default is 30 seconds.
+// TTL is how long a lease lasts unless it is extended or released, as in
+// TTL(time.Minute). It must be positive, and the default is 30 seconds.
 type TTL time.Duration
 
-// Timeout, as in Timeout(time.Second), limits the wait for a held key. Running
+// Timeout limits the wait for a held key, as in Timeout(time.Second). Running
 // out gives [txlock.ErrTimeout]. Zero or less is [NoWait], and the default is
 // 60 seconds.
 type Timeout time.Duration
@@ -58,8 +58,8 @@ const (
 	Forever = Timeout(txlock.Forever)
 )
 
-// RetryEvery, as in RetryEvery(time.Second), is the longest pause between two
-// tries for a held key. It must be positive, and the default is 100 ms.
+// RetryEvery is the longest pause between two tries for a held key, as in
+// RetryEvery(time.Second). It must be positive, and the default is 100 ms.
 type RetryEvery time.Duration
 
 // Observe reports each call's attempt to take a lease to o, once it has

@@ -139,3 +139,12 @@ func TestStoredFormat1Opens(t *testing.T) {
 		require.False(t, ran)
 	})
 }
+
+func TestMigrateOfAnExistingTableNeedsNoRightToCreate(t *testing.T) {
+	each(t, []testdb.Target{testdb.PostgresPgx}, func(t *testing.T, s *site) {
+		mustExec(t, s.witness, "REVOKE CREATE ON SCHEMA public FROM PUBLIC")
+		reader := s.With("role", "pg_read_all_data").Open(t)
+		require.NoError(t, lease.New(reader).Migrate(t.Context()))
+		require.ErrorContains(t, lease.New(reader, lease.Table("fresh")).Migrate(t.Context()), "42501", "control")
+	})
+}

@@ -25,12 +25,11 @@ const (
 	// leaseNow is the time in UTC at which it is evaluated. Only SYSDATE moves
 	// during a statement, and it is in the session's zone, so its distance from
 	// NOW is what counts.
-	leaseNow = `(UTC_TIMESTAMP(6) + INTERVAL TIMESTAMPDIFF(MICROSECOND, NOW(6), SYSDATE(6)) MICROSECOND)`
-	// These two keep a change to or from summer time out of that distance.
+	leaseNow = `(UTC_TIMESTAMP(6) + INTERVAL ABS(TIMESTAMPDIFF(MICROSECOND, NOW(6), SYSDATE(6))) MICROSECOND)`
+	// These two keep a change to or from summer time out of a write.
 	leaseZoneMariaDB = `/*M! SET STATEMENT time_zone = '+00:00' FOR */ `
 	leaseZoneMySQL   = ` /*+ SET_VAR(time_zone = '+00:00') */ `
 
-	leaseSelect = leaseZoneMariaDB + `SELECT` + leaseZoneMySQL
 	leaseInsert = leaseZoneMariaDB + `INSERT` + leaseZoneMySQL + `INTO {table} `
 	leaseUpdate = leaseZoneMariaDB + `UPDATE` + leaseZoneMySQL + `{table} SET `
 

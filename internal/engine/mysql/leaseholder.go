@@ -69,7 +69,9 @@ func (l Leases) Holds(ctx context.Context, db *sql.DB, c lock.Claim) (bool, erro
 	return v.mine && (v.live || c.Late), err
 }
 
-const leaseGuardSQL = leaseSelect + `token_hash = ? AND (? OR expires_at > ` + leaseNow + `), ` + leaseReadOnly + `
+// leaseGuardSQL sets no time zone, which the middleware would have to take for
+// a read. A change of summer time during its wait can only make it refuse.
+const leaseGuardSQL = `SELECT token_hash = ? AND (? OR expires_at > ` + leaseNow + `), ` + leaseReadOnly + `
 FROM {table} WHERE lock_key = ? LOCK IN SHARE MODE`
 
 func (l Leases) guard(c lock.Claim) lock.Statement {
