@@ -15,8 +15,8 @@ type Locker[T any] interface {
 	Transact(ctx context.Context, key txlock.Key, fn func(ctx context.Context, tx T) error, opts ...txlock.TransactOption) error
 }
 
-// ErrSkip, returned by a key function, lets the request through with neither a
-// lock nor a transaction. Nothing else does: a zero key is a failure.
+// ErrSkip is what a key function returns to let the request through with neither
+// a lock nor a transaction. Nothing else does that: a zero key is a failure.
 var ErrSkip = errors.New("httplock: skip the lock")
 
 var errNoKey = fmt.Errorf("httplock: the key function returned a zero key or an empty name; return an error to refuse the request "+
