@@ -1,0 +1,55 @@
+package gormlock
+
+import (
+	"context"
+	"database/sql"
+	"fmt"
+
+	"gorm.io/gorm"
+
+	"github.com/txlock/txlock/internal/rowlock"
+)
+
+var claiming = scope(rowlock.Claiming)
+
+// Claim is one step of a worker. It begins a READ COMMITTED transaction, locks
+// up to limit of query's rows that no other transaction has locked, passes them
+// to fn and commits. It returns the number of rows, and with none does not call
+// fn. tx has none of query's conditions. fn must change the rows so that query
+// no longer selects them. query is not changed, and may be used again.
+//
+// An error from fn rolls back, which frees the rows, and comes back as it is; a
+// panic rolls back and goes on. Cancelling query's context does not free the
+// rows under a running fn. Inside a transaction Claim gives txlock.ErrNested.
+//
+// On MySQL and MariaDB query's Order needs an index, or one worker locks every
+// row. On SQLite workers take turns.
+func Claim[T any](query *gorm.DB, limit int, fn func(tx *gorm.DB, rows []T) error) (int, error) {
+	switch {
+	case !opened(query):
+		return 0, fmt.Errorf("gormlock: Claim: %w", errNoHandle)
+	case query.Error != nil:
+		return 0, query.Error
+	case fn == nil:
+		return 0, fmt.Errorf("gormlock: Claim: %w", errNilFunc)
+	case limit < 1:
+		return 0, fmt.Errorf("gormlock: Claim: the limit is %d, and must be at least 1", limit)
+	}
+	if _, inTx := txOf(query.Statement.ConnPool); inTx {
+		return 0, rowlock.ErrClaimNested
+	}
+	pool, err := query.DB()
+	if err != nil {
+		return 0, fmt.Errorf("gormlock: Claim: the handle must be on a pool, and have no lock of its own: %w", err)
+	}
+	return rowlock.Claim(query.Statement.Context, pool, familyOf(query), pool.BeginTx, func(ctx context.Context, inner *sql.Tx) (int, error) {
+		tx := handleOn(ctx, query, inner)
+		selecting := query.WithContext(ctx)
+		selecting.Statement.ConnPool = tx.Statement.ConnPool
+		var rows []T
+		if err := claiming(selecting).Limit(limit).Find(&rows).Error; err != nil || len(rows) == 0 {
+			return 0, err
+		}
+		return len(rows), fn(tx, rows)
+	})
+}

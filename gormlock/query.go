@@ -1,0 +1,96 @@
+package gormlock
+
+import (
+	"context"
+	"database/sql"
+	"errors"
+
+	"gorm.io/gorm"
+
+	"github.com/txlock/txlock"
+	"github.com/txlock/txlock/internal/lock"
+)
+
+// lockedQuery is a statement's pool for the one call that sends its locking
+// SELECT. It steps aside at that call, so hooks and preloads never see it.
+type lockedQuery struct {
+	gorm.ConnPool
+	request
+
+	stmt    *gorm.Statement
+	tx      txlock.Tx
+	dialect lock.Dialect
+	byRows  bool // the caller reads the rows: Row, Rows or Scan
+}
+
+func (q *lockedQuery) start(ctx context.Context) error {
+	q.stmt.ConnPool = q.ConnPool
+	if q.err != nil {
+		return q.err
+	}
+	return q.lock.Prepare(ctx, q.tx, q.dialect)
+}
+
+func (q *lockedQuery) QueryRowContext(ctx context.Context, query string, args ...any) *sql.Row {
+	if err := q.start(ctx); err != nil {
+		return failedRow(err)
+	}
+	row := q.ConnPool.QueryRowContext(ctx, query, args...)
+	if err := row.Err(); err != nil {
+		return failedRow(q.lock.Classify(err))
+	}
+	return row
+}
+
+// errScanned keeps GORM from reading rows that have been read. It is never seen.
+var errScanned = errors.New("gormlock: the rows have been scanned")
+
+// QueryContext also classifies a lock's error that arrives with a later row.
+func (q *lockedQuery) QueryContext(ctx context.Context, query string, args ...any) (*sql.Rows, error) {
+	if err := q.start(ctx); err != nil {
+		return nil, err
+	}
+	rows, err := q.ConnPool.QueryContext(ctx, query, args...)
+	if err != nil {
+		return nil, q.lock.Classify(err)
+	}
+	db := q.stmt.DB
+	if q.byRows {
+		onNextError(db, q.lock.Classify)
+		return rows, nil
+	}
+	// GORM runs hooks straight after its own scan, and they would inherit the
+	// translator. Scanning here lets it be gone by then.
+	defer rows.Close()
+	gorm.Scan(rows, db, 0)
+	_ = db.AddError(rows.Close())
+	if q.stmt.Result != nil {
+		q.stmt.Result.RowsAffected = db.RowsAffected
+	}
+	if err, db.Error = db.Error, nil; err != nil {
+		return nil, q.lock.Classify(err)
+	}
+	onNextError(db, func(error) error { return nil })
+	return nil, errScanned
+}
+
+// onNextError has translate replace the next error that is added to db.
+func onNextError(db *gorm.DB, translate func(error) error) {
+	t := &translator{Dialector: db.Dialector, db: db, original: db.Config, config: *db.Config, translate: translate}
+	t.config.Dialector, t.config.TranslateError = t, true
+	db.Config = &t.config
+}
+
+type translator struct {
+	gorm.Dialector
+
+	db        *gorm.DB
+	original  *gorm.Config
+	config    gorm.Config
+	translate func(error) error
+}
+
+func (t *translator) Translate(err error) error {
+	t.db.Config = t.original
+	return t.translate(err)
+}

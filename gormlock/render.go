@@ -1,0 +1,147 @@
+package gormlock
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"reflect"
+	"regexp"
+	"slices"
+	"strings"
+
+	"gorm.io/gorm"
+	"gorm.io/gorm/clause"
+
+	"github.com/txlock/txlock"
+	"github.com/txlock/txlock/internal/engine"
+	"github.com/txlock/txlock/internal/engine/mysql"
+	"github.com/txlock/txlock/internal/lock"
+	"github.com/txlock/txlock/internal/rowlock"
+	"github.com/txlock/txlock/internal/sqltext"
+)
+
+var (
+	errTwoLocks  = unsupported("the query has two different locks, and one would be lost; keep one")
+	errMisplaced = unsupported("a lock is not a value or an alternative; pass it to Scopes, Clauses, Preload or gorm.G")
+	errDropped   = unsupported("GORM drops the lock from Raw, Exec, Create, Update, Delete, Begin and a new session; " +
+		"lock with Find or First and write through the handle without the lock, or call gorm.G[T](tx, lock). " +
+		"A missing row cannot be locked, so guard FirstOrCreate with XactLock")
+)
+
+func unsupported(reason string) error {
+	return fmt.Errorf("gormlock: row lock: %s: %w", reason, errors.ErrUnsupported)
+}
+
+// refusedSQL is a syntax error. GORM discards a subquery's errors, and would
+// send it without its lock.
+const refusedSQL = "FOR txlock_refused_this_lock"
+
+// buildLock finishes a SELECT that GORM has built up to its locking clause.
+func buildLock(c clause.Clause, builder clause.Builder) {
+	stmt, ok := builder.(*gorm.Statement)
+	if !ok {
+		_ = builder.AddError(errDropped)
+		return
+	}
+	r, ours := c.Expression.(request)
+	if !ours {
+		r.err = errTwoLocks
+	}
+	q := &lockedQuery{ConnPool: unguarded(stmt.ConnPool), stmt: stmt, request: r, dialect: familyOf(stmt.DB)}
+	_, q.byRows = stmt.Settings.Load("rows")
+	q.tx, ok = txOf(q.ConnPool)
+	if !ok && !stmt.DryRun {
+		q.err = fmt.Errorf("gormlock: row lock: %w", errNoTx)
+	}
+	if q.err == nil {
+		q.err = q.render()
+	}
+	switch {
+	case !stmt.DryRun:
+		// The pool reports the error, since Row returns nil for a statement that has one.
+		stmt.ConnPool = q
+	case q.err != nil:
+		_, _ = stmt.WriteString(refusedSQL)
+		_ = stmt.AddError(q.err)
+	}
+}
+
+func (q *lockedQuery) render() error {
+	q.lock.Of = tablesToLock(q.stmt, q.lock)
+	if q.dialect == lock.MySQL && q.lock.NeedsFlavour() {
+		q.dialect = q.flavour()
+	}
+	locking, err := q.lock.Clause(q.dialect)
+	if err != nil {
+		return err
+	}
+	query, before, after := q.stmt.SQL.String(), "", ""
+	if q.dialect == lock.Postgres {
+		before, query, after = splitCount(q.stmt, query)
+	}
+	body, err := sqltext.Lockable(query, q.dialect, q.lock.Of)
+	if err != nil {
+		return txlock.Classify(err)
+	}
+	q.stmt.SQL.Reset()
+	q.stmt.SQL.WriteString(before + body + " " + locking + after)
+	return nil
+}
+
+// tablesToLock confines a join's lock to the model's table, unless told otherwise.
+func tablesToLock(stmt *gorm.Statement, l rowlock.Lock) []string {
+	if from, _ := stmt.Clauses["FROM"].Expression.(clause.From); l.Of == nil && len(from.Joins) > 0 && stmt.Table != "" {
+		return []string{stmt.Table}
+	}
+	tables := slices.Clone(l.Of)
+	if i := slices.Index(tables, clause.CurrentTable); i >= 0 {
+		tables[i] = stmt.Table
+	}
+	return tables
+}
+
+// flavour tells MariaDB from MySQL, by the version that the dialector has read
+// if it has. Importing the dialector's type would link its driver into every user.
+func (q *lockedQuery) flavour() lock.Dialect {
+	if d := reflect.Indirect(reflect.ValueOf(q.stmt.Dialector)); d.Kind() == reflect.Struct {
+		if field, ok := d.Type().FieldByName("ServerVersion"); ok {
+			if v, err := d.FieldByIndexErr(field.Index); err == nil && v.String() != "" {
+				return mysql.Flavour(v.String())
+			}
+		}
+	}
+	if q.stmt.DryRun {
+		return lock.MySQL
+	}
+	call := &lock.Call{Context: q.stmt.Context, Flavour: true}
+	probed, _ := engine.Probe(call, lock.SQL(q.tx)) // If it fails, the query will say why.
+	return cmp.Or(call.Actual, probed, lock.MySQL)
+}
+
+var countPrefix = regexp.MustCompile(`^(?i)SELECT count\((\*|[\w."]+)\) FROM `)
+
+const (
+	countBeforeSQL = "SELECT count(counted) FROM ("
+	countAfterSQL  = ") AS locked"
+)
+
+// splitCount turns a count into a query of the counted rows and the text that
+// goes around it, because PostgreSQL cannot lock through an aggregate.
+func splitCount(stmt *gorm.Statement, query string) (before, rows, after string) {
+	match := countPrefix.FindStringSubmatch(query)
+	if match == nil {
+		return "", query, ""
+	}
+	column, rest := strings.Replace(match[1], "*", "1", 1), query[len(match[0]):]
+	// A limit applies to the one row of the count.
+	end := -1
+	if limit, _ := stmt.Clauses["LIMIT"].Expression.(clause.Limit); limit.Limit != nil && *limit.Limit >= 0 {
+		end = strings.LastIndex(rest, " LIMIT ")
+	} else if limit.Offset > 0 {
+		end = strings.LastIndex(rest, " OFFSET ")
+	}
+	if end < 0 {
+		end = len(rest)
+	}
+	return countBeforeSQL, "SELECT " + column + " AS counted FROM " + rest[:end], countAfterSQL + rest[end:]
+}
