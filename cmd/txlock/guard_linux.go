@@ -1,0 +1,119 @@
+package main
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"os"
+	"runtime"
+	"strconv"
+	"syscall"
+	"time"
+
+	"golang.org/x/sys/unix"
+)
+
+// The guard is a second txlock process, between the lock's holder and the
+// command. It stops the command's family when the holder cannot: the kernel's
+// parent-death signal would reach the command but none of its children.
+//
+// Its arguments are a pipe's descriptor, the loss timeout and the command. Each
+// byte on the pipe is a signal to relay, or one of the orders below.
+const (
+	guardName = "txlock-guard"
+
+	orderCarryOn = 0
+	orderStop    = 255
+)
+
+// launch runs argv under a guard, until it ends or held does.
+func launch(held context.Context, argv []string, signals <-chan os.Signal, lossTimeout time.Duration) error {
+	process, orders, err := startGuard(argv, lossTimeout)
+	if err != nil {
+		return failf(exitCannotRun, "cannot start the process that guards the command: %v", err)
+	}
+	defer orders.Close()
+	pulse := time.NewTicker(lossTimeout / 8)
+	defer pulse.Stop()
+	ended, lost := await(process), held.Done()
+	for {
+		var order byte = orderCarryOn
+		select {
+		case status := <-ended:
+			return outcomeOf(status)
+		case <-lost:
+			order, lost = orderStop, nil
+		case sig := <-signals:
+			order = byte(sig.(syscall.Signal))
+		case <-pulse.C:
+		}
+		_, _ = orders.Write([]byte{order}) // It fails only once the guard has ended.
+	}
+}
+
+func startGuard(argv []string, lossTimeout time.Duration) (*os.Process, *os.File, error) {
+	r, w, err := os.Pipe()
+	if err != nil {
+		return nil, nil, err
+	}
+	defer r.Close()
+	// Inheriting the pipe where it is leaves the user's descriptor 3 alone.
+	if _, err := unix.FcntlInt(r.Fd(), unix.F_SETFD, 0); err != nil {
+		return nil, nil, errors.Join(err, w.Close())
+	}
+	process, err := os.StartProcess("/proc/self/exe", append([]string{guardName, fmt.Sprint(r.Fd()), lossTimeout.String()}, argv...),
+		&os.ProcAttr{Files: []*os.File{os.Stdin, os.Stdout, os.Stderr}})
+	if err != nil {
+		return nil, nil, errors.Join(err, w.Close())
+	}
+	return process, w, nil
+}
+
+func isGuard() bool { return len(os.Args) > 3 && os.Args[0] == guardName }
+
+var errHolderSilent = failure{exitLost, "txlock was suspended or starved, so its lock may have lapsed; the command was stopped"}
+
+func guard(args []string) error {
+	fd, fdErr := strconv.Atoi(args[0])
+	lossTimeout, timeoutErr := time.ParseDuration(args[1])
+	if err := errors.Join(fdErr, timeoutErr); err != nil {
+		return err
+	}
+	syscall.CloseOnExec(fd)
+	// The parent-death signal comes when the thread that forked ends.
+	runtime.LockOSThread()
+	tree, ended, err := startTree(args[2:])
+	if err != nil {
+		return err
+	}
+	held, lose := context.WithCancelCause(context.Background())
+	defer lose(nil)
+	silence := time.AfterFunc(lossTimeout, func() { lose(errHolderSilent) })
+	signals := make(chan os.Signal, 16)
+	go func() {
+		orders, order := os.NewFile(uintptr(fd), "orders"), []byte{0}
+		for {
+			if _, err := orders.Read(order); err != nil {
+				// The holder is dead and its lock free, so there is no time for grace.
+				kill(tree)
+				return
+			}
+			silence.Reset(lossTimeout)
+			switch order[0] {
+			case orderCarryOn:
+			case orderStop:
+				lose(nil)
+			default:
+				select {
+				case signals <- syscall.Signal(order[0]):
+				default: // A flood of signals must not hold up an order.
+				}
+			}
+		}
+	}()
+	outcome := supervise(held, tree, ended, signals, lossTimeout)
+	if errors.Is(context.Cause(held), errHolderSilent) {
+		return errHolderSilent
+	}
+	return outcome
+}
