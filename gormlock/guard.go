@@ -13,25 +13,29 @@ import (
 // It is a [gorm.Tx], so that neither dbresolver nor PrepareStmt replaces it.
 type guard struct{ gorm.ConnPool }
 
-func (guard) ExecContext(context.Context, string, ...any) (sql.Result, error) { return nil, errDropped }
-func (guard) QueryContext(context.Context, string, ...any) (*sql.Rows, error) { return nil, errDropped }
-func (guard) QueryRowContext(context.Context, string, ...any) *sql.Row        { return failedRow(errDropped) }
+func (*guard) ExecContext(context.Context, string, ...any) (sql.Result, error) {
+	return nil, errDropped
+}
+func (*guard) QueryContext(context.Context, string, ...any) (*sql.Rows, error) {
+	return nil, errDropped
+}
+func (*guard) QueryRowContext(context.Context, string, ...any) *sql.Row { return failedRow(errDropped) }
 
-func (guard) StmtContext(ctx context.Context, stmt *sql.Stmt) *sql.Stmt {
+func (*guard) StmtContext(ctx context.Context, stmt *sql.Stmt) *sql.Stmt {
 	return new(sql.Tx).StmtContext(failed{ctx, errDropped}, stmt)
 }
 
 // BeginTx stops a write before its hooks run.
-func (g guard) BeginTx(context.Context, *sql.TxOptions) (gorm.ConnPool, error) { return g, errDropped }
+func (g *guard) BeginTx(context.Context, *sql.TxOptions) (gorm.ConnPool, error) { return g, errDropped }
 
-func (g guard) Commit() error {
+func (g *guard) Commit() error {
 	if tx, ok := txOf(g.ConnPool); ok {
 		return tx.Commit()
 	}
 	return gorm.ErrInvalidTransaction
 }
 
-func (g guard) Rollback() error {
+func (g *guard) Rollback() error {
 	if tx, ok := txOf(g.ConnPool); ok {
 		return tx.Rollback()
 	}
@@ -41,7 +45,7 @@ func (g guard) Rollback() error {
 // unguarded returns pool as it would be without a lock.
 func unguarded(pool gorm.ConnPool) gorm.ConnPool {
 	switch pool := pool.(type) {
-	case guard:
+	case *guard:
 		return pool.ConnPool
 	case *gorm.PreparedStmtTX:
 		inner := unguarded(pool.Tx)

@@ -46,7 +46,7 @@ func txOf(pool gorm.ConnPool) (txlock.Tx, bool) {
 	switch pool := pool.(type) {
 	case *gorm.PreparedStmtTX:
 		return txOf(pool.Tx)
-	case guard:
+	case *guard:
 		return txOf(pool.ConnPool)
 	case *sql.Tx:
 		return pool, pool != nil

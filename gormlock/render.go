@@ -76,7 +76,7 @@ func (q *lockedQuery) render() error {
 		return err
 	}
 	query, before, after := q.stmt.SQL.String(), "", ""
-	if q.dialect == lock.Postgres {
+	if engine.HasRowLocks(q.dialect) {
 		before, query, after = splitCount(q.stmt, query)
 	}
 	body, err := sqltext.Lockable(query, q.dialect, q.lock.Of)
@@ -118,18 +118,20 @@ func (q *lockedQuery) flavour() lock.Dialect {
 	return cmp.Or(call.Actual, probed, lock.MySQL)
 }
 
-var countPrefix = regexp.MustCompile(`^(?i)SELECT count\((\*|[\w."]+)\) FROM `)
+var countPrefix = regexp.MustCompile(`^(?i)SELECT count\((\*|[\w."\x60]+)\) FROM `)
 
 const (
-	countBeforeSQL = "SELECT count(counted) FROM ("
+	// The hint keeps MySQL from folding the two queries into one again.
+	countBeforeSQL = "SELECT /*+ NO_MERGE(locked) */ count(counted) FROM ("
 	countAfterSQL  = ") AS locked"
 )
 
 // splitCount turns a count into a query of the counted rows and the text that
-// goes around it, because PostgreSQL cannot lock through an aggregate.
+// goes around it, because PostgreSQL cannot lock through an aggregate, and
+// MySQL's count of a whole table does not report a row that NOWAIT failed to lock.
 func splitCount(stmt *gorm.Statement, query string) (before, rows, after string) {
 	match := countPrefix.FindStringSubmatch(query)
-	if match == nil {
+	if _, grouped := stmt.Clauses["GROUP BY"]; match == nil || grouped {
 		return "", query, ""
 	}
 	column, rest := strings.Replace(match[1], "*", "1", 1), query[len(match[0]):]

@@ -81,7 +81,7 @@ func attach(stmt *gorm.Statement, r request) {
 	}
 	stmt.Clauses[forClause] = clause.Clause{Expression: r, Builder: buildLock}
 	if !stmt.DryRun {
-		stmt.ConnPool = guard{unguarded(stmt.ConnPool)}
+		stmt.ConnPool = &guard{unguarded(stmt.ConnPool)}
 	}
 }
 
