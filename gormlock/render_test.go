@@ -20,8 +20,8 @@ func requireLiveLock(t *testing.T, db *gorm.DB, column, condition string) {
 	dry := db.Session(&gorm.Session{DryRun: true, Logger: logger.Discard})
 	result := dry.Table("books").Select(column).Where(condition).Limit(1).Scopes(gormlock.ForUpdate()).Count(new(int64))
 	query := result.Statement.SQL.String()
-	if result.Error != nil {
-		require.True(t, strings.HasSuffix(query, "txlock_refused_this_lock"), query)
+	if strings.HasSuffix(query, "txlock_refused_this_lock") {
+		require.Error(t, result.Error)
 		return
 	}
 	require.Contains(t, sqltext.Trim(query, lock.Postgres), ".*/ FOR UPDATE")
