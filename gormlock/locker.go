@@ -3,7 +3,6 @@ package gormlock
 import (
 	"context"
 	"database/sql"
-	"database/sql/driver"
 	"fmt"
 
 	"gorm.io/gorm"
@@ -15,13 +14,11 @@ import (
 // Locker is a [txlock.Locker] that hands its functions a *gorm.DB. Make one for
 // a database with [New] and share it; it is safe for concurrent use.
 type Locker struct {
-	*core
-
+	core *txlock.Locker
 	db   *gorm.DB
 	pool *sql.DB
+	err  error // why there is no pool
 }
-
-type core = txlock.Locker
 
 // New returns a Locker on db's pool. Its defaults override the plugin's, and a
 // call's options override both. If db is inside a transaction, each call gives
@@ -29,8 +26,7 @@ type core = txlock.Locker
 func New(db *gorm.DB, defaults ...txlock.LockerOption) *Locker {
 	pool, err := poolOf(db)
 	if err != nil {
-		pool = sql.OpenDB(broken{err})
-		return &Locker{core: txlock.New(pool), pool: pool}
+		return &Locker{err: fmt.Errorf("gormlock: New: %w", err)}
 	}
 	return &Locker{core: txlock.New(pool, withDefaults(db, defaults)...), db: db, pool: pool}
 }
@@ -39,17 +35,14 @@ func poolOf(db *gorm.DB) (*sql.DB, error) {
 	if !opened(db) {
 		return nil, errNoHandle
 	}
+	if db.Error != nil {
+		return nil, db.Error
+	}
 	if _, inTx := txOf(db.Statement.ConnPool); inTx {
-		return nil, fmt.Errorf("%w: a Locker begins transactions of its own, so it cannot be made from one; use XactLock there", txlock.ErrNested)
+		return nil, fmt.Errorf("%w: the handle is inside a transaction, and a Locker begins its own; use XactLock there", txlock.ErrNested)
 	}
 	return db.DB()
 }
-
-// broken is a connector that gives the reason why there is no pool.
-type broken struct{ err error }
-
-func (b broken) Connect(context.Context) (driver.Conn, error) { return nil, b.err }
-func (broken) Driver() driver.Driver                          { return nil }
 
 // Transact begins a transaction, takes key, runs fn on a clean handle that
 // carries ctx, and commits. See [txlock.Locker.Transact].
@@ -59,6 +52,9 @@ func (l *Locker) Transact(ctx context.Context, key txlock.Key, fn func(ctx conte
 
 // TransactAll is [Locker.Transact] for several keys, taken all or none.
 func (l *Locker) TransactAll(ctx context.Context, keys []txlock.Key, fn func(ctx context.Context, tx *gorm.DB) error, opts ...txlock.TransactOption) error {
+	if l.err != nil {
+		return l.err
+	}
 	var run func(context.Context, *sql.Tx) error
 	if fn != nil {
 		run = func(ctx context.Context, tx *sql.Tx) error { return fn(ctx, handleOn(ctx, l.db, tx)) }
@@ -66,5 +62,46 @@ func (l *Locker) TransactAll(ctx context.Context, keys []txlock.Key, fn func(ctx
 	return l.core.TransactAll(ctx, keys, run, opts...)
 }
 
-// Leases returns a lease store on the Locker's database.
-func (l *Locker) Leases(opts ...lease.StoreOption) *lease.Store { return lease.New(l.pool, opts...) }
+// Do holds key while fn runs, outside any transaction of fn's. See
+// [txlock.Locker.Do].
+func (l *Locker) Do(ctx context.Context, key txlock.Key, fn func(ctx context.Context) error, opts ...txlock.DoOption) error {
+	if l.err != nil {
+		return l.err
+	}
+	return l.core.Do(ctx, key, fn, opts...)
+}
+
+// Session pins a connection for the engine's own session locks. See
+// [txlock.Locker.Session].
+func (l *Locker) Session(ctx context.Context) (*txlock.Session, error) {
+	if l.err != nil {
+		return nil, l.err
+	}
+	return l.core.Session(ctx)
+}
+
+// Locks lists the holders and waiters of every key in the database. See
+// [txlock.Locker.Locks].
+func (l *Locker) Locks(ctx context.Context) ([]txlock.LockInfo, error) {
+	if l.err != nil {
+		return nil, l.err
+	}
+	return l.core.Locks(ctx)
+}
+
+// Holders lists who holds key, without taking it. See [txlock.Locker.Holders].
+func (l *Locker) Holders(ctx context.Context, key txlock.Key) ([]txlock.LockInfo, error) {
+	if l.err != nil {
+		return nil, l.err
+	}
+	return l.core.Holders(ctx, key)
+}
+
+// Leases returns a lease store on the Locker's database. Its Guard takes the
+// transaction that [Tx] returns.
+func (l *Locker) Leases(opts ...lease.StoreOption) *lease.Store {
+	if l.err == nil {
+		opts = append([]lease.StoreOption{lease.Dialect(txlock.Dialect(familyOf(l.db)))}, opts...)
+	}
+	return lease.New(l.pool, opts...)
+}
