@@ -84,7 +84,7 @@ func inspect(ctx context.Context, locker *txlock.Locker, keys keyArgs) ([]listin
 	infos, err := locker.Locks(ctx)
 	switch {
 	case !errors.Is(err, errors.ErrUnsupported):
-		return group(infos, keys, []waiter{}), err
+		return gather(infos, keys, []waiter{}), err
 	case len(keys) == 0:
 		return nil, fmt.Errorf("%w; txlock ls KEY shows a key's holder without that", err)
 	}
@@ -100,11 +100,11 @@ func inspect(ctx context.Context, locker *txlock.Locker, keys keyArgs) ([]listin
 		}
 		infos = append(infos, holders...)
 	}
-	return group(infos, keys, nil), nil
+	return gather(infos, keys, nil), nil
 }
 
-// group gathers infos, which are in order of key. With keys it keeps only those.
-func group(infos []txlock.LockInfo, keys keyArgs, noWaiters []waiter) []listing {
+// gather groups infos, which are in order of key. With keys it keeps only those.
+func gather(infos []txlock.LockInfo, keys keyArgs, noWaiters []waiter) []listing {
 	wanted := make(map[string]string)
 	for _, key := range keys {
 		wanted[number(key.Key)] = cmp.Or(wanted[number(key.Key)], key.name)
