@@ -53,6 +53,7 @@ lint-code:
 		go vet ./...; \
 		$(call tool,golangci-lint) run --allow-serial-runners --config "$(CURDIR)/.golangci.yml" ./... \
 	); done
+	@for os in darwin windows; do echo "build for $$os"; GOOS=$$os go build -o /dev/null $(public) ./cmd/txlock; done
 
 .PHONY: lint-tidy
 lint-tidy:
