@@ -1,0 +1,98 @@
+package main
+
+import (
+	"context"
+	"errors"
+	"fmt"
+
+	"github.com/jmoiron/sqlx"
+
+	"github.com/txlock/txlock/lease"
+	"github.com/txlock/txlock/sqlxlock"
+)
+
+const (
+	advisoryKeys = 8 // keys 0 to 7
+	leaseKeys    = 4 // the keys after those, since leases are a space of their own
+	allKeys      = advisoryKeys + leaseKeys
+	openJobs     = 20 // each finished job queues another
+	batch        = 3
+)
+
+// No constraint here stands in for a lock: a second writer of one value, or a
+// second claim of one job, would be stored.
+var schema = []string{
+	"CREATE TABLE counters (k int PRIMARY KEY, n bigint NOT NULL)",
+	"CREATE TABLE journal (op bigint, k int, seen bigint NOT NULL, fence bigint NOT NULL, PRIMARY KEY (op, k))",
+	"CREATE TABLE jobs (id bigint PRIMARY KEY)",
+	"CREATE TABLE claims (op bigint, job bigint, successor bigint NOT NULL, PRIMARY KEY (op, job))",
+}
+
+// An entry is a committed increment of counter K from Seen.
+type entry struct {
+	Op, Seen, Fence int64
+	K               int
+}
+
+// A claim is a committed completion of a job. Successor is the job that it
+// queued, or 0.
+type claim struct{ Op, Job, Successor int64 }
+
+// tables is what the database holds at the end.
+type tables struct {
+	counters []int64
+	journal  []entry
+	claims   []claim
+}
+
+func createTables(ctx context.Context, db *sqlx.DB) error {
+	statements := schema
+	for k := range allKeys {
+		statements = append(statements, fmt.Sprintf("INSERT INTO counters VALUES (%d, 0)", k))
+	}
+	for id := range openJobs {
+		statements = append(statements, fmt.Sprintf("INSERT INTO jobs VALUES (%d)", id+1))
+	}
+	for _, statement := range statements {
+		if _, err := db.ExecContext(ctx, statement); err != nil {
+			return err
+		}
+	}
+	return lease.New(db.DB).Migrate(ctx)
+}
+
+var nextJobs = sqlxlock.Query{SQL: fmt.Sprintf("SELECT id FROM jobs ORDER BY id LIMIT %d", batch)}
+
+// finish completes a claimed job.
+func finish(ctx context.Context, tx *sqlx.Tx, c claim) error {
+	if _, err := tx.ExecContext(ctx, tx.Rebind("DELETE FROM jobs WHERE id = ?"), c.Job); err != nil {
+		return err
+	}
+	if c.Successor != 0 {
+		if _, err := tx.ExecContext(ctx, tx.Rebind("INSERT INTO jobs VALUES (?)"), c.Successor); err != nil {
+			return err
+		}
+	}
+	_, err := tx.ExecContext(ctx, tx.Rebind("INSERT INTO claims VALUES (?, ?, ?)"), c.Op, c.Job, c.Successor)
+	return err
+}
+
+// finalOp stands in the claims that readTables makes.
+const finalOp = 0
+
+// readTables completes the jobs that are still open, and reads everything.
+func readTables(ctx context.Context, db *sqlx.DB) (t tables, err error) {
+	for n := 1; n > 0 && err == nil; {
+		n, err = sqlxlock.Claim(ctx, db, nextJobs, func(tx *sqlx.Tx, jobs []int64) (err error) {
+			for _, job := range jobs {
+				err = errors.Join(err, finish(ctx, tx, claim{Op: finalOp, Job: job}))
+			}
+			return err
+		})
+	}
+	err = errors.Join(err,
+		db.SelectContext(ctx, &t.counters, "SELECT n FROM counters ORDER BY k"),
+		db.SelectContext(ctx, &t.journal, "SELECT op, k, seen, fence FROM journal"),
+		db.SelectContext(ctx, &t.claims, "SELECT op, job, successor FROM claims"))
+	return t, err
+}
