@@ -3,6 +3,7 @@ package gormlock
 import (
 	"context"
 	"database/sql"
+	"errors"
 	"fmt"
 
 	"gorm.io/gorm"
@@ -25,29 +26,26 @@ var claiming = scope(rowlock.Claiming)
 // On MySQL and MariaDB query's Order needs an index, or one worker locks every
 // row. On SQLite workers take turns.
 func Claim[T any](query *gorm.DB, limit int, fn func(tx *gorm.DB, rows []T) error) (int, error) {
+	pool, err := poolOf(query)
 	switch {
-	case !opened(query):
-		return 0, fmt.Errorf("gormlock: Claim: %w", errNoHandle)
-	case query.Error != nil:
-		return 0, query.Error
-	case fn == nil:
-		return 0, fmt.Errorf("gormlock: Claim: %w", errNilFunc)
-	case limit < 1:
-		return 0, fmt.Errorf("gormlock: Claim: the limit is %d, and must be at least 1", limit)
-	}
-	if _, inTx := txOf(query.Statement.ConnPool); inTx {
+	case errors.Is(err, errInTx):
 		return 0, rowlock.ErrClaimNested
+	case err != nil:
+		return 0, refuse("Claim", err)
+	case fn == nil:
+		return 0, refuse("Claim", errNilFunc)
+	case limit < 1:
+		return 0, refuse("Claim", fmt.Errorf("the limit is %d; pass at least 1", limit))
 	}
-	pool, err := query.DB()
-	if err != nil {
-		return 0, fmt.Errorf("gormlock: Claim: the handle must be on a pool, and have no lock of its own: %w", err)
-	}
+	// A scope runs after query's own, which could otherwise replace the limit.
+	batch := func(db *gorm.DB) *gorm.DB { return db.Limit(limit) }
 	return rowlock.Claim(query.Statement.Context, pool, familyOf(query), pool.BeginTx, func(ctx context.Context, inner *sql.Tx) (int, error) {
 		tx := handleOn(ctx, query, inner)
-		selecting := query.WithContext(ctx)
+		// Clauses sheds the conditions that a NewDB session hides, and WithContext copies the rest.
+		selecting := query.Clauses().WithContext(ctx)
 		selecting.Statement.ConnPool = tx.Statement.ConnPool
 		var rows []T
-		if err := claiming(selecting).Limit(limit).Find(&rows).Error; err != nil || len(rows) == 0 {
+		if err := claiming(selecting).Scopes(batch).Find(&rows).Error; err != nil || len(rows) == 0 {
 			return 0, err
 		}
 		return len(rows), fn(tx, rows)

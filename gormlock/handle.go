@@ -3,7 +3,6 @@ package gormlock
 import (
 	"context"
 	"database/sql"
-	"errors"
 	"fmt"
 
 	"gorm.io/gorm"
@@ -13,27 +12,50 @@ import (
 	"github.com/txlock/txlock/internal/lock"
 )
 
-var (
-	errNoHandle = errors.New("the *gorm.DB is nil or did not come from gorm.Open")
-	errNoTx     = fmt.Errorf("%w: the handle is outside a transaction, where a lock would end at once; "+
-		"use the one that db.Transaction or db.Begin gives, and in a hook turn SkipDefaultTransaction off", txlock.ErrNoTransaction)
-)
-
 // Tx returns the transaction beneath a GORM handle, for calls that take a
 // [txlock.Tx], such as a lease's Guard. Its statements bypass GORM's logger
-// and statement cache. A handle that carries an error gives that error, and
-// one outside a transaction gives [txlock.ErrNoTransaction].
+// and statement cache. A handle outside a transaction gives
+// [txlock.ErrNoTransaction], and one that carries an error gives an error that
+// matches it.
 func Tx(tx *gorm.DB) (txlock.Tx, error) {
+	inner, err := transactionOf(tx)
+	if err != nil {
+		return nil, refuse("Tx", err)
+	}
+	return inner, nil
+}
+
+func transactionOf(tx *gorm.DB) (txlock.Tx, error) {
 	if !opened(tx) {
-		return nil, fmt.Errorf("%w: %w", txlock.ErrNoTransaction, errNoHandle)
+		return nil, &refusal{errNoHandle.Error(), txlock.ErrNoTransaction}
 	}
 	if tx.Error != nil {
-		return nil, tx.Error
+		return nil, carried(tx.Error)
 	}
 	if inner, ok := txOf(tx.Statement.ConnPool); ok {
 		return inner, nil
 	}
 	return nil, errNoTx
+}
+
+var errInTx = &refusal{"the handle is inside a transaction, and this call begins its own; use XactLock there", txlock.ErrNested}
+
+// poolOf returns the pool of a handle on which a transaction can begin.
+func poolOf(db *gorm.DB) (*sql.DB, error) {
+	if !opened(db) {
+		return nil, errNoHandle
+	}
+	if db.Error != nil {
+		return nil, carried(db.Error)
+	}
+	if _, inTx := txOf(db.Statement.ConnPool); inTx {
+		return nil, errInTx
+	}
+	pool, err := db.DB()
+	if err != nil {
+		return nil, fmt.Errorf("the handle has no *sql.DB; pass one from outside db.Connection, with no row lock on it: %w", err)
+	}
+	return pool, nil
 }
 
 func opened(db *gorm.DB) bool {
@@ -61,11 +83,11 @@ func familyOf(db *gorm.DB) lock.Dialect { return engine.OfName(db.Name()) }
 // handleOn returns a handle on tx with db's configuration and none of its
 // conditions.
 func handleOn(ctx context.Context, db *gorm.DB, tx *sql.Tx) *gorm.DB {
-	// A session with a context has a statement of its own, which may be changed.
-	handle := db.Session(&gorm.Session{NewDB: true, Context: ctx})
+	// NewDB alone only hides the old statement, which WithContext would bring back.
+	handle := db.Session(&gorm.Session{NewDB: true, Context: ctx, Initialized: true})
 	handle.Statement.ConnPool = tx
 	if cache, ok := db.Statement.ConnPool.(*gorm.PreparedStmtDB); ok {
 		handle.Statement.ConnPool = &gorm.PreparedStmtTX{Tx: tx, PreparedStmtDB: cache}
 	}
-	return handle
+	return handle.Session(&gorm.Session{NewDB: true})
 }

@@ -3,7 +3,6 @@ package gormlock
 import (
 	"context"
 	"database/sql"
-	"fmt"
 
 	"gorm.io/gorm"
 
@@ -26,22 +25,9 @@ type Locker struct {
 func New(db *gorm.DB, defaults ...txlock.LockerOption) *Locker {
 	pool, err := poolOf(db)
 	if err != nil {
-		return &Locker{err: fmt.Errorf("gormlock: New: %w", err)}
+		return &Locker{err: refuse("New", err)}
 	}
 	return &Locker{core: txlock.New(pool, withDefaults(db, defaults)...), db: db, pool: pool}
-}
-
-func poolOf(db *gorm.DB) (*sql.DB, error) {
-	if !opened(db) {
-		return nil, errNoHandle
-	}
-	if db.Error != nil {
-		return nil, db.Error
-	}
-	if _, inTx := txOf(db.Statement.ConnPool); inTx {
-		return nil, fmt.Errorf("%w: the handle is inside a transaction, and a Locker begins its own; use XactLock there", txlock.ErrNested)
-	}
-	return db.DB()
 }
 
 // Transact begins a transaction, takes key, runs fn on a clean handle that
@@ -98,7 +84,7 @@ func (l *Locker) Holders(ctx context.Context, key txlock.Key) ([]txlock.LockInfo
 }
 
 // Leases returns a lease store on the Locker's database. Its Guard takes the
-// transaction that [Tx] returns.
+// transaction that [Tx] returns. If [New] had no pool, the store's calls fail.
 func (l *Locker) Leases(opts ...lease.StoreOption) *lease.Store {
 	if l.err == nil {
 		opts = append([]lease.StoreOption{lease.Dialect(txlock.Dialect(familyOf(l.db)))}, opts...)

@@ -3,13 +3,15 @@ package gormlock
 import (
 	"context"
 	"database/sql"
-	"errors"
 
 	"gorm.io/gorm"
 
 	"github.com/txlock/txlock"
 	"github.com/txlock/txlock/internal/lock"
 )
+
+// rowsSetting is true on a statement that Rows runs, and false on one that Row has run.
+const rowsSetting = "rows"
 
 // lockedQuery is a statement's pool for the one call that sends its locking
 // SELECT. It steps aside at that call, so hooks and preloads never see it.
@@ -20,7 +22,7 @@ type lockedQuery struct {
 	stmt    *gorm.Statement
 	tx      txlock.Tx
 	dialect lock.Dialect
-	byRows  bool // the caller reads the rows: Row, Rows or Scan
+	byRows  bool // the caller reads the rows, through Rows or Scan
 }
 
 func (q *lockedQuery) start(ctx context.Context) error {
@@ -42,8 +44,9 @@ func (q *lockedQuery) QueryRowContext(ctx context.Context, query string, args ..
 	return row
 }
 
-// errScanned keeps GORM from reading rows that have been read. It is never seen.
-var errScanned = errors.New("gormlock: the rows have been scanned")
+// errScanned keeps GORM from reading rows that have been read. It is seen only
+// if a scope has parted the statement from its handle where [rejoin] cannot run.
+var errScanned = unsupported("a scope returned a new session; call Session or Debug before Scopes")
 
 // QueryContext also classifies a lock's error that arrives with a later row.
 func (q *lockedQuery) QueryContext(ctx context.Context, query string, args ...any) (*sql.Rows, error) {

@@ -2,12 +2,8 @@ package gormlock
 
 import (
 	"cmp"
-	"errors"
-	"fmt"
 	"reflect"
-	"regexp"
 	"slices"
-	"strings"
 
 	"gorm.io/gorm"
 	"gorm.io/gorm/clause"
@@ -28,10 +24,6 @@ var (
 		"A missing row cannot be locked, so guard FirstOrCreate with XactLock")
 )
 
-func unsupported(reason string) error {
-	return fmt.Errorf("gormlock: row lock: %s: %w", reason, errors.ErrUnsupported)
-}
-
 // refusedSQL is a syntax error. GORM discards a subquery's errors, and would
 // send it without its lock.
 const refusedSQL = "FOR txlock_refused_this_lock"
@@ -48,10 +40,11 @@ func buildLock(c clause.Clause, builder clause.Builder) {
 		r.err = errTwoLocks
 	}
 	q := &lockedQuery{ConnPool: unguarded(stmt.ConnPool), stmt: stmt, request: r, dialect: familyOf(stmt.DB)}
-	_, q.byRows = stmt.Settings.Load("rows")
+	rows, _ := stmt.Settings.Load(rowsSetting)
+	q.byRows = rows == true
 	q.tx, ok = txOf(q.ConnPool)
 	if !ok && !stmt.DryRun {
-		q.err = fmt.Errorf("gormlock: row lock: %w", errNoTx)
+		q.err = refuse(rowLock, errNoTx)
 	}
 	if q.err == nil {
 		q.err = q.render()
@@ -75,10 +68,7 @@ func (q *lockedQuery) render() error {
 	if err != nil {
 		return err
 	}
-	query, before, after := q.stmt.SQL.String(), "", ""
-	if engine.HasRowLocks(q.dialect) {
-		before, query, after = splitCount(q.stmt, query)
-	}
+	before, query, after := splitCount(q.stmt, q.dialect)
 	body, err := sqltext.Lockable(query, q.dialect, q.lock.Of)
 	if err != nil {
 		return txlock.Classify(err)
@@ -116,34 +106,4 @@ func (q *lockedQuery) flavour() lock.Dialect {
 	call := &lock.Call{Context: q.stmt.Context, Flavour: true}
 	probed, _ := engine.Probe(call, lock.SQL(q.tx)) // If it fails, the query will say why.
 	return cmp.Or(call.Actual, probed, lock.MySQL)
-}
-
-var countPrefix = regexp.MustCompile(`^(?i)SELECT count\((\*|[\w."\x60]+)\) FROM `)
-
-const (
-	// The hint keeps MySQL from folding the two queries into one again.
-	countBeforeSQL = "SELECT /*+ NO_MERGE(locked) */ count(counted) FROM ("
-	countAfterSQL  = ") AS locked"
-)
-
-// splitCount turns a count into a query of the counted rows and the text that
-// goes around it, because PostgreSQL cannot lock through an aggregate, and
-// MySQL's count of a whole table does not report a row that NOWAIT failed to lock.
-func splitCount(stmt *gorm.Statement, query string) (before, rows, after string) {
-	match := countPrefix.FindStringSubmatch(query)
-	if _, grouped := stmt.Clauses["GROUP BY"]; match == nil || grouped {
-		return "", query, ""
-	}
-	column, rest := strings.Replace(match[1], "*", "1", 1), query[len(match[0]):]
-	// A limit applies to the one row of the count.
-	end := -1
-	if limit, _ := stmt.Clauses["LIMIT"].Expression.(clause.Limit); limit.Limit != nil && *limit.Limit >= 0 {
-		end = strings.LastIndex(rest, " LIMIT ")
-	} else if limit.Offset > 0 {
-		end = strings.LastIndex(rest, " OFFSET ")
-	}
-	if end < 0 {
-		end = len(rest)
-	}
-	return countBeforeSQL, "SELECT " + column + " AS counted FROM " + rest[:end], countAfterSQL + rest[end:]
 }

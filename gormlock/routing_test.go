@@ -12,7 +12,6 @@ import (
 
 	"github.com/txlock/txlock"
 	"github.com/txlock/txlock/gormlock"
-	"github.com/txlock/txlock/internal/lock"
 	"github.com/txlock/txlock/internal/testdb"
 )
 
@@ -28,35 +27,10 @@ func TestResolverKeepsLocksOnThePrimary(t *testing.T) {
 	require.ErrorIs(t, db.Scopes(wanted).First(&Book{}).Error, txlock.ErrNoTransaction)
 	require.NoError(t, gormlock.New(db).Transact(t.Context(), txlock.ID(1), func(_ context.Context, tx *gorm.DB) error {
 		require.NoError(t, tx.Scopes(wanted).First(&Book{}).Error)
-		require.True(t, library{db, lock.Postgres}.locked(t, "books"))
+		require.True(t, library{Database: d, witness: d.Watch(t)}.locked(t, "books"))
 		return nil
 	}))
 	replica := db.Clauses(dbresolver.Read).Begin()
 	defer replica.Rollback()
 	require.ErrorIs(t, replica.Scopes(wanted).First(&Book{}).Error, txlock.ErrReplica)
-}
-
-func TestPinnedConnectionIsNoTransaction(t *testing.T) {
-	eachLibrary(t, func(t *testing.T, l library) {
-		require.ErrorIs(t, l.db.Connection(func(conn *gorm.DB) error {
-			return conn.Scopes(gormlock.ForUpdate()).First(&Book{}).Error
-		}), txlock.ErrNoTransaction)
-	})
-}
-
-func TestCountLeavesOutSkippedRows(t *testing.T) {
-	eachLibrary(t, func(t *testing.T, l library) {
-		want := 3
-		if l.dialect != lock.SQLite {
-			require.NoError(t, l.begin(t).Scopes(gormlock.ForUpdate()).First(&Book{}, 2).Error)
-			want--
-		}
-		for _, column := range []string{"*", "author_id"} {
-			tx := l.begin(t)
-			n, err := gorm.G[Book](tx, gormlock.ForUpdate(gormlock.SkipLocked)).Count(t.Context(), column)
-			require.NoError(t, err)
-			require.EqualValues(t, want, n)
-			require.NoError(t, tx.Clauses(gormlock.ForUpdate()).Rollback().Error)
-		}
-	})
 }

@@ -82,7 +82,27 @@ func attach(stmt *gorm.Statement, r request) {
 	stmt.Clauses[forClause] = clause.Clause{Expression: r, Builder: buildLock}
 	if !stmt.DryRun {
 		stmt.ConnPool = &guard{unguarded(stmt.ConnPool)}
+		inPlace(stmt).Scopes(rejoinLast)
 	}
+}
+
+// inPlace returns a handle whose methods change stmt itself. Those of stmt.DB
+// change a copy if it is a session.
+func inPlace(stmt *gorm.Statement) *gorm.DB { return &gorm.DB{Config: stmt.Config, Statement: stmt} }
+
+// rejoinLast is a scope that has [rejoin] run after the statement's other scopes.
+func rejoinLast(db *gorm.DB) *gorm.DB {
+	inPlace(db.Statement).Scopes(rejoin)
+	return db
+}
+
+// rejoin makes the handle that runs a statement the statement's own again. A
+// scope that returns a session parts the two, and [lockedQuery] knows only the
+// statement's.
+func rejoin(db *gorm.DB) *gorm.DB {
+	owner := db.Statement.DB
+	owner.Config, owner.Error = db.Config, db.Error
+	return owner
 }
 
 func sameLock(a, b rowlock.Lock) bool {
@@ -95,7 +115,7 @@ func (l RowLock) ModifyStatement(stmt *gorm.Statement) {
 	if l == nil {
 		l = scope(rowlock.Lock{})
 	}
-	l(stmt.DB)
+	l(inPlace(stmt))
 }
 
 // Build implements [clause.Expression]. Preload passes the lock on as a

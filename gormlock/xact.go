@@ -1,15 +1,10 @@
 package gormlock
 
 import (
-	"errors"
-	"fmt"
-
 	"gorm.io/gorm"
 
 	"github.com/txlock/txlock"
 )
-
-var errNilFunc = errors.New("fn is nil")
 
 // WithXactLock takes key and runs fn, and the lock outlives fn: it lasts until
 // tx commits or rolls back, which is left to the caller. fn runs only with the
@@ -31,7 +26,7 @@ func WithXactLock(tx *gorm.DB, key txlock.Key, fn func(tx *gorm.DB) error, opts 
 // carries an error gives an error that matches it. A nested transaction that
 // rolls back may drop the locks that were taken in it.
 func XactLock(tx *gorm.DB, key txlock.Key, opts ...txlock.Option) error {
-	inner, err := Tx(tx)
+	inner, err := transactionOf(tx)
 	if err != nil {
 		return keyError(err, key)
 	}
@@ -41,7 +36,7 @@ func XactLock(tx *gorm.DB, key txlock.Key, opts ...txlock.Option) error {
 // TryXactLock takes key until tx ends if it is free, and reports whether it
 // did. A held key is not an error. See [XactLock].
 func TryXactLock(tx *gorm.DB, key txlock.Key, opts ...txlock.TryOption) (bool, error) {
-	inner, err := Tx(tx)
+	inner, err := transactionOf(tx)
 	if err != nil {
 		return false, keyError(err, key)
 	}
@@ -51,20 +46,9 @@ func TryXactLock(tx *gorm.DB, key txlock.Key, opts ...txlock.TryOption) (bool, e
 // XactLockAll is [XactLock] for several keys, which it takes all or none, in
 // an order that cannot deadlock. See [txlock.XactLockAll].
 func XactLockAll(tx *gorm.DB, keys []txlock.Key, opts ...txlock.Option) error {
-	inner, err := Tx(tx)
+	inner, err := transactionOf(tx)
 	if err != nil {
 		return keyError(err, keys...)
 	}
 	return txlock.XactLockAll(tx.Statement.Context, inner, keys, withDefaults(tx, opts)...)
-}
-
-// keyError names the keys of the call that err stopped.
-func keyError(err error, keys ...txlock.Key) error {
-	switch len(keys) {
-	case 0:
-		return fmt.Errorf("gormlock: %w", err)
-	case 1:
-		return fmt.Errorf("gormlock: lock %q: %w", keys[0], err)
-	}
-	return fmt.Errorf("gormlock: lock %q and %d more: %w", keys[0], len(keys)-1, err)
 }

@@ -23,6 +23,20 @@ func RowClause(d lock.Dialect, r lock.Rows) string {
 	return ""
 }
 
+// LockingCount returns the text that counts the values of column in a table and
+// locks its rows: before, then rows, the table and its conditions, the locking
+// clause, and after. as is empty, or follows the count to name it. before is
+// empty if a plain count serves on d.
+func LockingCount(d lock.Dialect, column, as string) (before, rows, after string) {
+	switch d.Family() {
+	case lock.Postgres:
+		return postgres.LockingCount(column, as)
+	case lock.MySQL:
+		return mysql.LockingCount(column, as)
+	}
+	return "", "", ""
+}
+
 // RowsNeedFlavour reports whether MySQL and MariaDB spell r differently.
 func RowsNeedFlavour(r lock.Rows) bool { return mysql.RowsNeedFlavour(r) }
 

@@ -1,6 +1,10 @@
 package mysql
 
-import "github.com/txlock/txlock/internal/lock"
+import (
+	"fmt"
+
+	"github.com/txlock/txlock/internal/lock"
+)
 
 const (
 	forUpdateSQL   = "FOR UPDATE"
@@ -19,6 +23,19 @@ func RowClause(d lock.Dialect, r lock.Rows) string {
 		strength = forUpdateSQL
 	}
 	return strength + r.Modifiers("`")
+}
+
+const (
+	// The hint keeps MySQL from folding the two queries into one again.
+	countBeforeSQL = "SELECT /*+ NO_MERGE(locked) */ count(counted)%s FROM ("
+	countRowsSQL   = "SELECT %s AS counted FROM "
+	countAfterSQL  = ") AS locked"
+)
+
+// LockingCount counts over a locking subquery, since MySQL's count of a whole
+// table does not report a row that NOWAIT failed to lock.
+func LockingCount(column, as string) (before, rows, after string) {
+	return fmt.Sprintf(countBeforeSQL, as), fmt.Sprintf(countRowsSQL, column), countAfterSQL
 }
 
 // RowsNeedFlavour reports whether MySQL and MariaDB spell r differently.
