@@ -18,7 +18,7 @@ type access struct {
 var counterModel = porcupine.Model{
 	Init: func() any { return int64(0) },
 	Step: func(state, input, _ any) (bool, any) {
-		n, a := state.(int64), input.(access) //nolint:errcheck // Nothing else is put there.
+		n, a := state.(int64), input.(access)
 		if a.increment {
 			return a.seen == n, n + 1
 		}
