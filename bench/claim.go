@@ -114,7 +114,7 @@ func (l *lab) sqlxTakers(batch int) (ours, byHand taker) {
 		if err != nil {
 			return 0, err
 		}
-		defer tx.Rollback() //nolint:errcheck // It follows the commit, or an error that says more.
+		defer tx.Rollback()
 		var jobs []job
 		if err := tx.SelectContext(ctx, &jobs, locking); err != nil || len(jobs) == 0 {
 			return 0, err

@@ -14,16 +14,15 @@ import (
 	"github.com/txlock/txlock"
 )
 
-var sink txlock.Key
-
 func nothing(context.Context, *sql.Tx) error { return nil }
 
 func memory(ctx context.Context, l *lab) error {
+	var key txlock.Key
 	fmt.Printf("  allocations for a key: Name %v, Namespace.ID %v\n",
-		testing.AllocsPerRun(1000, func() { sink = txlock.Name("nightly-report") }),
-		testing.AllocsPerRun(1000, func() { sink = txlock.Namespace("account").ID(123456) }))
+		testing.AllocsPerRun(1000, func() { key = txlock.Name("nightly-report") }),
+		testing.AllocsPerRun(1000, func() { key = txlock.Namespace("account").ID(123456) }))
 	locker := txlock.New(l.near.wrapped)
-	return errors.Join(distinctKeys(ctx, locker), waiters(ctx, locker, 1000), waiters(ctx, locker, 10_000))
+	return errors.Join(distinctKeys(ctx, locker), waiters(ctx, locker, key, 1000), waiters(ctx, locker, key, 10_000))
 }
 
 func live() (heap, stacks int64) {
@@ -58,13 +57,12 @@ func distinctKeys(ctx context.Context, locker *txlock.Locker) error {
 }
 
 // waiters lines n callers up behind one holder, and then lets them through.
-func waiters(ctx context.Context, locker *txlock.Locker, n int) error {
+func waiters(ctx context.Context, locker *txlock.Locker, key txlock.Key, n int) error {
 	var (
 		all      errgroup.Group
 		cost     int64
 		released time.Time
 	)
-	key := txlock.ID(1)
 	err := locker.Transact(ctx, key, func(context.Context, *sql.Tx) error {
 		heap, stacks := live()
 		for range n {

@@ -83,7 +83,7 @@ func (l *lab) viaSqlx(byHand bool) op {
 		if err != nil {
 			return err
 		}
-		defer tx.Rollback() //nolint:errcheck // It follows the commit, or an error that says more.
+		defer tx.Rollback()
 		if byHand {
 			err = l.lockByHand(ctx, tx.Tx, id)
 		} else {
