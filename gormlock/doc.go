@@ -1,15 +1,25 @@
 // Package gormlock is txlock for GORM: locks on keys ([XactLock], [Locker]),
-// locks on rows ([ForUpdate]) and a worker's step ([Claim]).
+// locks on rows ([ForUpdate]) and a worker's step ([Claim]). A lock lasts until
+// its transaction ends.
 //
-// On MySQL and MariaDB, locks on keys need a database from txlock.Open, given
+//	err := db.Transaction(func(tx *gorm.DB) error {
+//		if err := gormlock.XactLock(tx, txlock.Name("payroll")); err != nil {
+//			return err
+//		}
+//		return tx.Scopes(gormlock.ForUpdate()).First(&account, id).Error
+//	})
+//
+// On MySQL and MariaDB, locks on keys need a database from [txlock.Open], given
 // to GORM as mysql.New(mysql.Config{Conn: db}).
 //
 // # Row locks
 //
 // Count locks the rows that it counts. A query with Joins locks the model's
 // table, unless [Of] says otherwise. Preloaded rows are locked only if Preload
-// is given the lock. To add conditions there, pass a function that calls
-// Scopes(lock) and Where: GORM ignores a string that follows the lock.
+// is given the lock. There the lock comes first, and a condition after it is a
+// struct, a map or a gorm.Expr, because GORM ignores a string in that place:
+//
+//	tx.Preload("Books", lock, gorm.Expr("year > ?", 2000))
 //
 // These give an error where a plain clause.Locking locks less than it seems to:
 //
@@ -19,15 +29,32 @@
 //   - a subquery as the table on MySQL and MariaDB
 //   - two different locks on one query
 //
-// The library cannot see these:
+// # What the library cannot see
+//
+// GORM discards the lock, with no error, in these places:
+//
+//   - gorm.G[T](tx.Scopes(lock)) and a NewDB session of tx.Scopes(lock). Write
+//     gorm.G[T](tx, lock).
+//   - An argument of Joins, or a handle that serves as a group of conditions, as
+//     in tx.Where(tx.Scopes(lock)). Put the lock on the outer query.
+//   - Preload, after a condition with named arguments or for a relation that is
+//     also in Joins. [Plugin.Strict] finds both.
+//   - Raw as a subquery, and Raw or Exec on a chain that has run its locking query.
+//
+// And these lock or report less than they seem to:
 //
 //   - A locking subquery is only rendered. Nothing checks for a transaction,
 //     and on SQLite it takes no lock.
-//   - gorm.G[T](tx.Scopes(lock)) discards the scope. Write gorm.G[T](tx, lock).
-//   - Preload ignores the lock for a relation that is also in Joins. Use [Of].
-//   - Raw and Exec on a chain that has already run its locking query.
-//   - An error that arrives while the caller reads from Row or Rows. Pass it to
-//     txlock.Classify.
+//   - On MySQL and MariaDB a shared lock whose columns all come from a secondary
+//     index, as Count's and Pluck's may, locks only the index's entries. What was
+//     read cannot change, but other columns can. Use [ForUpdate], or read whole rows.
+//   - With [NoWait], MySQL ends a count of a whole table at the first locked row
+//     and reports no error. A count that is the only column is rewritten to
+//     avoid that; do not select one beside other columns.
+//   - If a scope returns a session, as WithContext and Debug do, Scan may lose
+//     any error, the lock's included. Call them before Scopes, or use Find.
+//   - An error that arrives while the caller reads from Row or Rows has no
+//     sentinel. Pass it to [txlock.Classify].
 //
 // # Plugin
 //

@@ -3,6 +3,8 @@ package gormlock
 import (
 	"context"
 	"database/sql"
+	"errors"
+	"fmt"
 
 	"gorm.io/gorm"
 
@@ -39,7 +41,7 @@ func (q *lockedQuery) QueryRowContext(ctx context.Context, query string, args ..
 	}
 	row := q.ConnPool.QueryRowContext(ctx, query, args...)
 	if err := row.Err(); err != nil {
-		return failedRow(q.lock.Classify(err))
+		return failedRow(q.classify(ctx, err))
 	}
 	return row
 }
@@ -55,11 +57,11 @@ func (q *lockedQuery) QueryContext(ctx context.Context, query string, args ...an
 	}
 	rows, err := q.ConnPool.QueryContext(ctx, query, args...)
 	if err != nil {
-		return nil, q.lock.Classify(err)
+		return nil, q.classify(ctx, err)
 	}
 	db := q.stmt.DB
 	if q.byRows {
-		onNextError(db, q.lock.Classify)
+		onNextError(db, func(err error) error { return q.classify(ctx, err) })
 		return rows, nil
 	}
 	// GORM runs hooks straight after its own scan, and they would inherit the
@@ -71,29 +73,16 @@ func (q *lockedQuery) QueryContext(ctx context.Context, query string, args ...an
 		q.stmt.Result.RowsAffected = db.RowsAffected
 	}
 	if err, db.Error = db.Error, nil; err != nil {
-		return nil, q.lock.Classify(err)
+		return nil, q.classify(ctx, err)
 	}
 	onNextError(db, func(error) error { return nil })
 	return nil, errScanned
 }
 
-// onNextError has translate replace the next error that is added to db.
-func onNextError(db *gorm.DB, translate func(error) error) {
-	t := &translator{Dialector: db.Dialector, db: db, original: db.Config, config: *db.Config, translate: translate}
-	t.config.Dialector, t.config.TranslateError = t, true
-	db.Config = &t.config
-}
-
-type translator struct {
-	gorm.Dialector
-
-	db        *gorm.DB
-	original  *gorm.Config
-	config    gorm.Config
-	translate func(error) error
-}
-
-func (t *translator) Translate(err error) error {
-	t.db.Config = t.original
-	return t.translate(err)
+// classify adds txlock's sentinels to an error of the query.
+func (q *lockedQuery) classify(ctx context.Context, err error) error {
+	if cause := ctx.Err(); cause != nil && !errors.Is(err, cause) && !errors.Is(err, gorm.ErrRecordNotFound) {
+		err = fmt.Errorf("%w: %w", cause, err) // lib/pq has an error of its own for this.
+	}
+	return q.lock.Classify(err)
 }

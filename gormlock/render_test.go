@@ -6,12 +6,14 @@ import (
 	"testing"
 
 	"github.com/stretchr/testify/require"
+	"gorm.io/driver/mysql"
 	"gorm.io/gorm"
 	"gorm.io/gorm/logger"
 
 	"github.com/txlock/txlock/gormlock"
 	"github.com/txlock/txlock/internal/lock"
 	"github.com/txlock/txlock/internal/sqltext"
+	"github.com/txlock/txlock/internal/testdb"
 )
 
 // requireLiveLock checks that a count is refused, or has a lock that no comment hides.
@@ -47,4 +49,49 @@ func FuzzNoTextHidesTheLock(f *testing.F) {
 	db, _ := mockDatabase()
 	f.Add("*", "id = 1 -- LIMIT 2")
 	f.Fuzz(func(t *testing.T, column, condition string) { requireLiveLock(t, db, column, condition) })
+}
+
+func TestDryRunRendersWithNoTransactionAndNoIO(t *testing.T) {
+	wanted := gormlock.ForKeyShare(gormlock.SkipLocked)
+	eachLibrary(t, func(t *testing.T, l library) {
+		require.NoError(t, l.pool.Close())
+		ending := map[lock.Dialect]string{
+			lock.Postgres: "FOR KEY SHARE SKIP LOCKED",
+			lock.MySQL:    "FOR SHARE SKIP LOCKED",
+			lock.MariaDB:  "FOR SHARE SKIP LOCKED", // The dialector has not read the version.
+			lock.SQLite:   "*/",
+		}[l.Dialect]
+		for _, query := range []func(*gorm.DB) *gorm.DB{
+			func(db *gorm.DB) *gorm.DB { return db.Scopes(wanted).Find(new([]Book)) },
+			func(db *gorm.DB) *gorm.DB { return db.Clauses(wanted).First(&Book{}) },
+		} {
+			require.NoError(t, query(l.db.Session(&gorm.Session{DryRun: true})).Error)
+			rendered := l.db.ToSQL(query)
+			require.True(t, strings.HasSuffix(rendered, ending), rendered)
+		}
+		require.NoError(t, l.db.Clauses(wanted).Session(&gorm.Session{DryRun: true}).Find(new([]Book)).Error)
+	})
+}
+
+func TestDialectorsVersionTellsMariaDBFromMySQL(t *testing.T) {
+	libraries(t, []testdb.Target{testdb.MariaDB}, func(t *testing.T, l library) {
+		db, err := gorm.Open(mysql.New(mysql.Config{Conn: l.pool}))
+		require.NoError(t, err)
+		tx := begin(t, db)
+		shared := tx.Model(&Book{}).Select("id").Scopes(gormlock.ForShare(gormlock.NoWait))
+		require.NoError(t, tx.Find(new([]Author), "id IN (?)", shared).Error)
+		require.True(t, l.locked(t, "books"))
+	})
+}
+
+func TestLockingSubqueryIsRenderedOrBreaksItsQuery(t *testing.T) {
+	eachLibrary(t, func(t *testing.T, l library) {
+		tx := l.begin(t)
+		update := func(books *gorm.DB) error {
+			return tx.Model(&Author{}).Where("id IN (?)", books.Model(&Book{}).Select("author_id")).Update("name", "z").Error
+		}
+		require.NoError(t, update(tx.Scopes(gormlock.ForUpdate()).Where("id = ?", 2)))
+		require.True(t, l.locked(t, "books"))
+		require.Error(t, update(tx.Scopes(gormlock.ForUpdate(), gormlock.ForShare())))
+	})
 }

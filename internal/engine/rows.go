@@ -1,7 +1,9 @@
 package engine
 
 import (
+	"context"
 	"database/sql"
+	"errors"
 
 	"github.com/txlock/txlock/internal/engine/mysql"
 	"github.com/txlock/txlock/internal/engine/postgres"
@@ -45,6 +47,9 @@ func ClassifyRows(err error, r lock.Rows) *lock.Failure {
 	f, family := Classify(err)
 	if reported := lock.FailureOf(err); reported != nil {
 		f = new(*reported)
+	}
+	if f != nil && f.Outcome == lock.Failed && errors.Is(err, context.DeadlineExceeded) {
+		f.Outcome = lock.TimedOut
 	}
 	switch family {
 	case lock.Postgres:
