@@ -45,6 +45,7 @@ const (
 	problemEmpty      = "the query is empty"
 	problemBroken     = "the query has an unterminated quote or comment, or a stray backslash or NUL"
 	problemUnbalanced = "the query's parentheses do not balance"
+	problemUnfinished = "the query ends with a dot or AS, where a name should follow"
 	problemSeveral    = "the text has several statements, and only the last would lock; make one call for each"
 	problemNotSelect  = "the query must be a SELECT, with no parentheses around it; UPDATE and DELETE lock their rows by themselves"
 	problemInto       = "SELECT INTO returns no rows; leave the INTO out"

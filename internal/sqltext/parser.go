@@ -32,6 +32,7 @@ type parser struct {
 
 	broken, executable bool
 	unbalanced, deep   bool
+	unfinished         bool // the next word would be a name, whatever it is
 	nesting            int
 	withNames          map[string]bool // in lower case
 }
@@ -50,6 +51,7 @@ func (p *parser) advance() {
 	p.executable = p.executable || p.tok.kind == conditional
 	if p.tok.kind != end && !p.tok.isSymbol(';') {
 		p.bodyEnd = p.pos
+		p.unfinished = p.tok.isSymbol('.') || p.tok.is("AS")
 	}
 }
 
@@ -78,6 +80,8 @@ func (p *parser) statement(of []string) string {
 		return problemUnbalanced
 	case p.bodyEnd != firstEnd:
 		return problemSeveral
+	case p.unfinished:
+		return problemUnfinished
 	case p.deep:
 		return problemDeep
 	case l.problem != "":
