@@ -7,6 +7,7 @@ import (
 	"errors"
 	"fmt"
 	"strings"
+	"time"
 
 	"github.com/txlock/txlock"
 	"github.com/txlock/txlock/internal/engine"
@@ -77,11 +78,24 @@ func (l Lock) send(ctx context.Context, tx txlock.Tx, d lock.Dialect, locking st
 		return txlock.Classify(&lock.Failure{Outcome: lock.Unsupported, Err: err, Reason: fmt.Sprintf(
 			"row lock: the database is %v, not %v; pass sqlx.NewDb the driver name %q", actual, d, strings.ToLower(actual.String()))})
 	}
-	if cause := ctx.Err(); cause != nil && !errors.Is(err, cause) && !errors.Is(err, sql.ErrNoRows) {
-		// lib/pq reports a cancellation with an error of its own.
-		f := interrupted(fmt.Errorf("%w: %w", cause, err))
-		f.Aborted = true
+	if cause := ctx.Err(); cause != nil && !errors.Is(err, sql.ErrNoRows) {
+		if !errors.Is(err, cause) { // lib/pq has an error of its own for this.
+			err = fmt.Errorf("%w: %w", cause, err)
+		}
+		f := interrupted(err)
+		f.Aborted = !survived(ctx, tx)
 		err = f
 	}
 	return l.Classify(err)
+}
+
+const aliveSQL = "SELECT 1"
+
+// survived reports whether tx outlived an interrupted query, which depends on
+// how far the query had got.
+func survived(ctx context.Context, tx txlock.Tx) bool {
+	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), time.Second)
+	defer cancel()
+	_, err := tx.ExecContext(ctx, aliveSQL)
+	return err == nil
 }
