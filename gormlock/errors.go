@@ -9,7 +9,7 @@ import (
 
 // refusal is a cause and its fix, with the error that it matches, if any. The
 // call that it stops adds the prefix with [refuse].
-type refusal struct { //nolint:errname // It is half of an error.
+type refusal struct {
 	reason  string
 	matches error
 }
