@@ -42,6 +42,8 @@ func ForNoKeyUpdate(opts ...RowOption) RowLock {
 }
 
 // ForShare excludes writes, and admits other shared locks except on SQLite.
+// On MySQL and MariaDB a query that a secondary index answers by itself locks
+// only the index's entries, so the rows' other columns can still change.
 func ForShare(opts ...RowOption) RowLock { return RowLock{rowlock.New(rowlock.Share, opts...)} }
 
 // ForKeyShare is [ForShare], but on PostgreSQL it admits [ForNoKeyUpdate], and
@@ -55,8 +57,9 @@ func ForKeyShare(opts ...RowOption) RowLock { return RowLock{rowlock.New(rowlock
 //
 // A query in which the lock would miss rows is not sent, and gives
 // [errors.ErrUnsupported] with the fix: a WITH query in FROM, a UNION, no table,
-// a subquery in FROM on MySQL and MariaDB, or DISTINCT, GROUP BY or an aggregate
-// on PostgreSQL. Subqueries elsewhere are fine, but their rows are not locked.
+// a subquery in FROM or a COUNT with [NoWait] on MySQL and MariaDB, or DISTINCT,
+// GROUP BY or an aggregate on PostgreSQL. Subqueries elsewhere are fine, but
+// their rows are not locked.
 //
 // The server's lock wait timeout and ctx's deadline give [txlock.ErrTimeout],
 // and a deadlock [txlock.ErrDeadlock]. Any failure that ends tx also matches

@@ -60,6 +60,9 @@ func (l Lock) statement(query string, d lock.Dialect) (string, error) {
 		return "", err
 	}
 	body, err := sqltext.Lockable(query, d, l.Of)
+	if err == nil && l.NoWait {
+		err = sqltext.NoWaitProblem(body, d)
+	}
 	if err != nil {
 		return "", txlock.Classify(err)
 	}

@@ -41,6 +41,25 @@ func Trim(query string, d lock.Dialect) string {
 	return query[:p.bodyEnd]
 }
 
+// NoWaitProblem returns a [*lock.Failure] if d may answer query, which
+// [Lockable] accepts, as if NOWAIT had met no locked row. MySQL ends a count of
+// a whole table at such a row, and returns what it has counted so far.
+func NoWaitProblem(query string, d lock.Dialect) error {
+	if d.Family() != lock.MySQL {
+		return nil
+	}
+	for _, escapes := range readings(query, d) {
+		p := parser{scanner: scanner{text: query, family: lock.MySQL, escapes: escapes}}
+		if p.advance(); p.query().counts {
+			return &lock.Failure{Outcome: lock.Unsupported, Reason: "row lock: " + problemCount}
+		}
+	}
+	return nil
+}
+
+const problemCount = "with NoWait, MySQL can end a COUNT at a locked row and report no error; " +
+	"select the rows' keys and count them in Go, or leave NoWait out"
+
 const (
 	problemEmpty      = "the query is empty"
 	problemBroken     = "the query has an unterminated quote or comment, or a stray backslash or NUL"

@@ -188,6 +188,25 @@ func TestEnginesOwnSyntaxIsAccepted(t *testing.T) {
 	}
 }
 
+func TestOnlyMySQLsOwnCountIsAProblemForNoWait(t *testing.T) {
+	r := rand.New(rand.NewPCG(3, 5))
+	for query, counts := range map[string]bool{
+		"SELECT count ( * ) FROM a":                           true,
+		"SELECT ? , coalesce ( count ( id ) , 0 ) FROM a":     true,
+		"SELECT 1 FROM a HAVING count ( * ) > 1":              true,
+		"SELECT count , sum ( n ) FROM a WHERE s = ?":         false,
+		"SELECT ( SELECT count ( * ) FROM b ) FROM a":         false,
+		"WITH c AS ( SELECT count ( * ) ) SELECT id FROM a ~": false,
+	} {
+		for _, d := range dialects {
+			for range 20 {
+				body, _ := disguise(r, query, d)
+				require.Equal(t, counts && d.Family() == lock.MySQL, NoWaitProblem(body, d) != nil, "%v: %q", d, body)
+			}
+		}
+	}
+}
+
 func FuzzLockable(f *testing.F) {
 	r := rand.New(rand.NewPCG(3, 2))
 	for i, s := range shapes {

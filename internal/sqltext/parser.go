@@ -41,6 +41,7 @@ type parser struct {
 type level struct {
 	sources []source
 	problem string
+	counts  bool // it calls COUNT outside its subqueries
 }
 
 func (l *level) refuse(problem string) { l.problem = cmp.Or(l.problem, problem) }
@@ -171,6 +172,7 @@ func (p *parser) group(l *level) {
 		case p.atOpen():
 			if subquery == 0 && p.last.in(aggregates) && p.tok.isSymbol('(') && !p.before.is("AS") {
 				p.grouped(l)
+				l.counts = l.counts || p.last.is("COUNT")
 			}
 			depth++
 		case p.atClose():
