@@ -8,6 +8,7 @@ import (
 
 	"github.com/txlock/txlock"
 	"github.com/txlock/txlock/internal/engine"
+	"github.com/txlock/txlock/lease"
 )
 
 // Locker is a [txlock.Locker] that hands its functions a *sqlx.Tx. Make one for
@@ -76,4 +77,14 @@ func (l *Locker) Locks(ctx context.Context) ([]txlock.LockInfo, error) { return 
 // Holders lists who holds key, without taking it. See [txlock.Locker.Holders].
 func (l *Locker) Holders(ctx context.Context, key txlock.Key) ([]txlock.LockInfo, error) {
 	return l.inner().Holders(ctx, key)
+}
+
+// Leases returns a lease store on the Locker's database. Its Guard takes a
+// *sqlx.Tx as it is. If [New] had no database, the store's calls fail.
+func (l *Locker) Leases(opts ...lease.StoreOption) *lease.Store {
+	if l.inner() == nil {
+		return lease.New(nil, opts...)
+	}
+	dialect := lease.Dialect(txlock.Dialect(engine.OfName(l.db.DriverName())))
+	return lease.New(l.db.DB, append([]lease.StoreOption{dialect}, opts...)...)
 }
