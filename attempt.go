@@ -53,7 +53,7 @@ func (a *attempt) plan(ctx context.Context) error {
 		// The server gives up a little early, so that the answer is back in time.
 		left := deadline.Sub(a.start)
 		left -= min(left/5, 50*time.Millisecond)
-		a.byDeadline, limit = left < limit, min(left, limit)
+		a.byDeadline, limit = left < limit && left <= lock.MaxWait, min(left, limit)
 	}
 	if limit <= lock.MaxWait {
 		a.request.Until = a.start.Add(limit)
@@ -101,7 +101,7 @@ func (a *attempt) explain(ctx context.Context, err error, inTx bool) error {
 	f.Aborted = f.Aborted && inTx
 	explained := explain(subjectOf(a.keys...), &f)
 	switch cause := ctx.Err(); {
-	case f.Outcome == lock.TimedOut && (cause != nil || a.byDeadline && a.request.Spent()) && !errors.Is(cause, context.Canceled):
+	case f.Outcome == lock.TimedOut && (cause != nil || a.byDeadline && !time.Now().Before(a.request.Until)) && !errors.Is(cause, context.Canceled):
 		explained.matches = append(explained.matches, context.DeadlineExceeded)
 	case f.Outcome == lock.Failed && cause != nil:
 		// lib/pq reports a cancellation with an error of its own.

@@ -25,8 +25,9 @@ import (
 // restarts or ends the session frees it at once.
 //
 // Do never takes a pool's last connection, which fn would need: it waits for
-// another Do to finish, and on a pool of one it fails. A key that ctx holds
-// gives [ErrNested]. SQLite gives [errors.ErrUnsupported]; use a lease there.
+// another Do to finish, and with NoWait or on a pool of one it fails. A key
+// that ctx holds gives [ErrNested]. SQLite gives [errors.ErrUnsupported]; use a
+// lease there.
 func (l *Locker) Do(ctx context.Context, key Key, fn func(ctx context.Context) error, opts ...DoOption) (err error) {
 	a := attempt{settings: settingsOf(l, opts), keys: []Key{key}}
 	if err := l.admit(ctx, &a, fn == nil); err != nil {
@@ -52,7 +53,7 @@ func (l *Locker) Do(ctx context.Context, key Key, fn func(ctx context.Context) e
 
 // hold is a long lock on a pinned connection.
 type hold struct {
-	db      *sql.DB
+	pin     queue.Pin
 	conn    *sql.Conn
 	engine  engine.Sessions
 	id      lock.ID
@@ -70,12 +71,13 @@ func (l *Locker) hold(ctx context.Context, a *attempt) (*hold, error) {
 	if err != nil {
 		return nil, err
 	}
-	h := &hold{db: l.db, id: a.request.IDs[0], timeout: a.lossTimeout}
+	h := &hold{id: a.request.IDs[0], timeout: a.lossTimeout}
 	if h.engine, err = sessions(d); err != nil {
 		return nil, err
 	}
+	h.pin = queue.Pin{DB: l.db, IDs: a.request.IDs, Shared: a.request.Shared && h.engine.Shares()}
 	return h, l.inTurn(wait, a, h.engine, func(req lock.Request) error {
-		if err := l.pin(ctx, req.Try); err != nil {
+		if err := h.reserve(wait, req.Try); err != nil {
 			return err
 		}
 		err := l.connect(wait, req.Try, func(conn *sql.Conn) error {
@@ -83,30 +85,33 @@ func (l *Locker) hold(ctx context.Context, a *attempt) (*hold, error) {
 			return checkDialect(d, h.take(ctx, req))
 		})
 		if err != nil {
-			queue.Unpin(l.db)
+			h.pin.Remove()
 		}
 		return err
 	})
 }
 
-// pin reserves a connection of the pool, but not its last.
-func (l *Locker) pin(ctx context.Context, try bool) error {
-	const reason = "Do would take the pool's last connection, which fn needs; raise SetMaxOpenConns"
-	size := l.db.Stats().MaxOpenConnections
-	if size == 1 {
-		return &lock.Failure{Reason: reason}
-	}
-	switch freed := queue.Pin(l.db, size-1); {
-	case freed == nil:
+// reserve pins a connection of the pool, but not its last.
+func (h *hold) reserve(wait context.Context, try bool) error {
+	db := h.pin.DB
+	size := db.Stats().MaxOpenConnections
+	place := func() <-chan struct{} { return h.pin.Place(size - 1) }
+	switch {
+	case size == 1:
+	case place() == nil:
 		return nil
+	case try && queue.Conflict(db, h.pin.IDs, h.pin.Shared) != nil:
+		return &lock.Failure{Outcome: lock.Busy}
 	case try:
-		return &lock.Failure{Outcome: lock.Busy, Reason: reason}
-	case held.Anything(ctx, l.db):
+		// ErrNotAcquired would say that somebody else is running the job.
+	case held.Innermost(wait, db) != nil:
 		// It could be waiting for the connection of its own caller.
-		return &lock.Failure{Reason: reason}
+	case await(wait, place):
+		return nil
 	default:
-		return noRoomError{freed}
+		return starved(wait)
 	}
+	return &lock.Failure{Reason: "Do would take the pool's last connection, which fn needs; raise SetMaxOpenConns"}
 }
 
 func (h *hold) interval() time.Duration { return h.timeout / 4 }
@@ -141,7 +146,7 @@ func (h *hold) keep(key Key, cancel context.CancelCauseFunc) (release func() err
 	finished, closed := make(chan struct{}), make(chan struct{})
 	go func() {
 		defer close(closed)
-		defer queue.Unpin(h.db)
+		defer h.pin.Remove()
 		err := h.beat(talk, finished, watchdog)
 		if err != nil {
 			lose("its connection failed", err)
@@ -162,6 +167,7 @@ func (h *hold) keep(key Key, cancel context.CancelCauseFunc) (release func() err
 			select {
 			case <-closed:
 			case <-time.After(min(h.interval(), time.Second)):
+				h.pin.Disown()
 			}
 		}
 		return context.Cause(standing)

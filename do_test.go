@@ -190,7 +190,10 @@ func TestDoLeavesThePoolAConnection(t *testing.T) {
 	db.SetMaxOpenConns(2)
 	require.NoError(t, txlock.New(db).Do(t.Context(), key, func(ctx context.Context) error {
 		require.ErrorContains(t, txlock.New(db).Do(ctx, other, idle), "SetMaxOpenConns")
-		require.ErrorIs(t, txlock.New(db).Do(t.Context(), other, idle, txlock.NoWait), txlock.ErrNotAcquired)
+		require.ErrorIs(t, txlock.New(db).Do(t.Context(), key, idle, txlock.NoWait), txlock.ErrNotAcquired)
+		err := txlock.New(db).Do(t.Context(), other, idle, txlock.NoWait)
+		require.ErrorContains(t, err, "SetMaxOpenConns")
+		require.NotErrorIs(t, err, txlock.ErrNotAcquired, "nobody else is running that job")
 		require.ErrorIs(t, txlock.New(db).Do(t.Context(), other, idle, txlock.Timeout(5*time.Millisecond)), txlock.ErrTimeout)
 		return nil
 	}))

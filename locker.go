@@ -10,6 +10,7 @@ import (
 	"time"
 
 	"github.com/txlock/txlock/internal/engine"
+	"github.com/txlock/txlock/internal/held"
 	"github.com/txlock/txlock/internal/lock"
 	"github.com/txlock/txlock/internal/queue"
 )
@@ -84,11 +85,6 @@ func (a *attempt) waiting(ctx context.Context) (context.Context, context.CancelF
 	return context.WithDeadline(ctx, a.request.Until)
 }
 
-// noRoomError is take's answer while the pool has no connection to spare.
-type noRoomError struct{ freed <-chan struct{} }
-
-func (noRoomError) Error() string { return "the pool has no connection to spare" }
-
 // inTurn calls take when it is a's turn, and again for as long as take could
 // not wait at the server.
 func (l *Locker) inTurn(wait context.Context, a *attempt, e engine.Engine, take func(lock.Request) error) error {
@@ -100,21 +96,19 @@ func (l *Locker) inTurn(wait context.Context, a *attempt, e engine.Engine, take 
 	if !e.HasKeys() {
 		ticket.IDs = []lock.ID{{}}
 	}
+	line := &l.queue
+	if scope := held.Innermost(wait, l.db); scope != nil {
+		line = &scope.Queue
+	}
 	for ; ; ticket.Again = true {
-		turn, err := l.queue.Enter(wait, ticket)
+		turn, err := line.Enter(wait, ticket)
 		if errors.Is(err, queue.ErrFull) {
 			return &lock.Failure{Outcome: lock.Busy, Reason: fmt.Sprintf("%d callers are waiting for it already, the most that MaxWaiters allows", a.maxWaiters)}
 		} else if err != nil {
 			return expired(wait)
 		}
 		err = takeTurn(turn, a.request, take)
-		if full, ok := errors.AsType[noRoomError](err); ok {
-			select {
-			case <-full.freed:
-			case <-wait.Done():
-				return starved(wait)
-			}
-		} else if !turn.TryOnly || !lock.Is(err, lock.TimedOut) || a.request.Spent() {
+		if !turn.TryOnly || !lock.Is(err, lock.TimedOut) || a.request.Spent() {
 			return err
 		}
 	}
@@ -131,11 +125,24 @@ func takeTurn(turn queue.Turn, req lock.Request, take func(lock.Request) error) 
 	return err
 }
 
+// await waits until blocked returns nil, and asks it again whenever the channel
+// that it returned closes. It reports false if ctx ends first.
+func await(ctx context.Context, blocked func() <-chan struct{}) bool {
+	for changed := blocked(); changed != nil; changed = blocked() {
+		select {
+		case <-changed:
+		case <-ctx.Done():
+			return false
+		}
+	}
+	return true
+}
+
 // starved returns the failure of a wait for the pool that ctx ended.
 func starved(ctx context.Context) error {
 	err := expired(ctx)
 	if lock.Is(err, lock.TimedOut) {
-		return &lock.Failure{Outcome: lock.TimedOut, Reason: "timed out waiting for a connection from the pool"}
+		return &lock.Failure{Outcome: lock.TimedOut, Reason: "timed out waiting for the pool to free or open a connection"}
 	}
 	return err
 }

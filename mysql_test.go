@@ -178,6 +178,7 @@ func TestStatementsAfterADeadlockDoNotAutocommit(t *testing.T) {
 			_, preparedErr := stmt.Exec()
 			for _, err := range []error{plainErr, preparedErr, tx.QueryRow("SELECT 1").Err(), txlock.XactLock(t.Context(), tx, other), tx.Commit()} {
 				require.ErrorIs(t, err, txlock.ErrTxAborted)
+				require.NotErrorIs(t, err, errors.ErrUnsupported)
 			}
 			require.Equal(t, 2, w.Int("SELECT COUNT(*) FROM counter"))
 			require.False(t, w.Held(key))
@@ -197,6 +198,60 @@ func TestStatementsAfterADeadlockDoNotAutocommit(t *testing.T) {
 		run(t, unwrapped, insert)
 		require.NoError(t, unwrapped.Rollback())
 		require.Equal(t, 3, w.Int("SELECT COUNT(*) FROM counter"), "without the middleware the insert persists")
+	})
+}
+
+func TestDeadlockWhilePreparingAbortsTheTransaction(t *testing.T) {
+	testdb.Each(t, testdb.MySQLs, func(t *testing.T, d *testdb.Database) {
+		w := d.Watch(t)
+		w.Exec("CREATE TABLE a (id int)", "CREATE TABLE b (id int)")
+		var renamed func() error
+		err := txlock.New(wrapped(t, d)).Transact(t.Context(), key, func(_ context.Context, tx *sql.Tx) error {
+			run(t, tx, "INSERT INTO b VALUES (1)")
+			renamed = async(t, func() error {
+				_, err := w.DB.Exec("RENAME TABLE a TO c, c TO a, b TO c, c TO b")
+				return err
+			})
+			testdb.Await(t, "the rename waits", func() bool {
+				return w.Int("SELECT COUNT(*) FROM information_schema.processlist WHERE db = DATABASE() AND state LIKE 'Waiting for table%'") > 0
+			})
+			_, err := tx.Prepare("INSERT INTO a VALUES (?)")
+			require.ErrorIs(t, txlock.Classify(err), txlock.ErrDeadlock)
+			_, err = tx.Exec("INSERT INTO b VALUES (?)", 2)
+			require.ErrorIs(t, err, txlock.ErrTxAborted)
+			return nil
+		})
+		require.ErrorIs(t, err, txlock.ErrTxAborted)
+		require.NoError(t, renamed())
+		require.Zero(t, w.Int("SELECT COUNT(*) FROM b"))
+	})
+}
+
+func TestKeyTakenWithAStaleSnapshotIsStillStaleOnReentry(t *testing.T) {
+	testdb.Each(t, testdb.MySQLs, func(t *testing.T, d *testdb.Database) {
+		withCounter(t, d)
+		tx := holding(t, wrapped(t, d), other)
+		run(t, tx, readCounter)
+		require.NoError(t, txlock.XactLock(t.Context(), tx, other), "it was locked before the read")
+		require.NoError(t, txlock.XactLock(t.Context(), tx, key, txlock.AllowStaleSnapshot))
+		require.ErrorIs(t, txlock.XactLock(t.Context(), tx, key), txlock.ErrStaleSnapshot)
+	})
+}
+
+func TestWaitOutlastsTheSessionsStatementLimit(t *testing.T) {
+	t.Parallel()
+	testdb.Each(t, testdb.MySQLs, func(t *testing.T, d *testdb.Database) {
+		limited := d.With("max_execution_time", "200")
+		if d.Dialect == lock.MariaDB {
+			limited = d.With("max_statement_time", "0.2")
+		}
+		holder := holding(t, wrapped(t, d), key)
+		patient := async(t, func() error { return txlock.New(limited.Open(t)).Do(t.Context(), key, idle) })
+		d.Watch(t).AwaitWaiters(1)
+		err := txlock.New(limited.Open(t)).Do(t.Context(), key, idle, txlock.Timeout(500*time.Millisecond))
+		require.ErrorIs(t, err, txlock.ErrTimeout)
+		require.NoError(t, holder.Commit())
+		require.NoError(t, patient())
 	})
 }
 

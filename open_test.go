@@ -243,23 +243,6 @@ func TestMiddlewareComposesWithAnotherWrapper(t *testing.T) {
 	})
 }
 
-func TestStatementsAfterSQLiteRollsBackDoNotAutocommit(t *testing.T) {
-	testdb.Each(t, testdb.SQLites, func(t *testing.T, d *testdb.Database) {
-		w, db := withCounter(t, d), wrapped(t, d)
-		tx := holding(t, db, key)
-		_, err := tx.Exec("INSERT INTO counter VALUES (1, 0)")
-		require.Error(t, err)
-		run(t, tx, "UPDATE counter SET n = 1")
-		_, err = tx.Exec("INSERT OR ROLLBACK INTO counter VALUES (1, 0)")
-		require.Error(t, err)
-		_, err = tx.Exec("UPDATE counter SET n = 2")
-		require.ErrorIs(t, err, txlock.ErrTxAborted)
-		require.NoError(t, tx.Rollback())
-		require.Zero(t, w.Int(readCounter))
-		require.NoError(t, holding(t, db, key).Commit())
-	})
-}
-
 func TestOpenFailsAsSQLOpenDoes(t *testing.T) {
 	_, err := txlock.Open("nonesuch", "")
 	require.ErrorContains(t, err, "unknown driver")

@@ -10,6 +10,7 @@ import (
 	"github.com/txlock/txlock/internal/engine"
 	"github.com/txlock/txlock/internal/held"
 	"github.com/txlock/txlock/internal/lock"
+	"github.com/txlock/txlock/internal/queue"
 )
 
 // ownedTx is a transaction that the library began, with its locks held.
@@ -17,10 +18,13 @@ import (
 // Its context is not the caller's: database/sql would roll back as soon as that
 // ended, under a running fn, and at the same time as the clean-up here.
 type ownedTx struct {
+	db     *sql.DB
 	conn   *sql.Conn
 	tx     *sql.Tx
 	ctx    context.Context
 	cancel context.CancelFunc
+
+	followed bool // by the middleware
 }
 
 func (l *Locker) begin(ctx context.Context, a *attempt) (*ownedTx, error) {
@@ -34,13 +38,26 @@ func (l *Locker) begin(ctx context.Context, a *attempt) (*ownedTx, error) {
 		return nil, err
 	}
 	a.request.Owned = true
-	t := new(ownedTx)
-	return t, l.inTurn(wait, a, engine.For(d), func(req lock.Request) error {
+	t, e := new(ownedTx), engine.For(d)
+	return t, l.inTurn(wait, a, e, func(req lock.Request) error {
+		if !req.Try && !await(wait, func() <-chan struct{} { return l.behindJob(req.IDs, req.Shared && e.Shares()) }) {
+			return expired(wait)
+		}
 		return l.connect(wait, req.Try, func(conn *sql.Conn) error {
-			*t = ownedTx{conn: conn, ctx: ctx, cancel: func() {}}
+			*t = ownedTx{db: l.db, conn: conn, ctx: ctx, cancel: func() {}}
 			return t.open(lock.Call{Guess: d, Request: &req}, a.isolation)
 		})
 	})
+}
+
+// behindJob returns a channel to wait on if a Do on the same limited pool has
+// one of ids. Waiting at the server could take the connection that its fn needs.
+func (l *Locker) behindJob(ids []lock.ID, shared bool) <-chan struct{} {
+	freed := queue.Conflict(l.db, ids, shared)
+	if freed == nil || l.db.Stats().MaxOpenConnections == 0 {
+		return nil
+	}
+	return freed
 }
 
 // open begins and locks, or leaves no transaction open.
@@ -55,21 +72,27 @@ func (t *ownedTx) open(call lock.Call, level sql.IsolationLevel) error {
 	// The transaction keeps the call that begins it, so that one stays as it is.
 	opening := call
 	opening.Context = t.ctx
-	tx, err := t.conn.BeginTx(&opening, &sql.TxOptions{Isolation: level})
+	var tx *sql.Tx
+	err := engine.Begin(t.ctx, t.db.Driver(), lock.SQL(t.conn), *call.Request, func() (err error) {
+		tx, err = t.conn.BeginTx(&opening, &sql.TxOptions{Isolation: level})
+		return err
+	})
 	interrupted := !untie()
 	if err != nil || interrupted {
 		t.cancel()
 		if tx != nil {
-			// database/sql is rolling back, and Close is the one safe way to wait.
+			// database/sql may be rolling back, and Close is the one safe way to wait.
+			_ = tx.Rollback()
 			_ = t.conn.Close()
 		}
-		return l.drop(engine.ExplainBegin(err))
+		return l.drop(err)
 	}
 	t.tx, call = tx, opening
 	call.Context = l.ctx
 	if err := l.drop(lockIn(&call, tx)); err != nil {
 		return t.abandon(err, call.Guess)
 	}
+	t.followed = call.Actual != 0
 	return nil
 }
 
@@ -95,8 +118,8 @@ func closeDriverConn(conn any) error {
 }
 
 // run reports the lock, runs fn and ends the transaction.
-func (t *ownedTx) run(ctx context.Context, db *sql.DB, a *attempt, fn func(context.Context, *sql.Tx) error) error {
-	scope := held.Scope{DB: db, IDs: a.request.IDs, Transaction: true}
+func (t *ownedTx) run(ctx context.Context, a *attempt, fn func(context.Context, *sql.Tx) error) error {
+	scope := held.Scope{DB: t.db, IDs: a.request.IDs, Transaction: true}
 	committed := false
 	defer func() {
 		scope.End()
@@ -147,6 +170,9 @@ func (t *ownedTx) explainCommit(a *attempt, err error) error {
 		return a.refuse("fn committed or rolled back the transaction; leave that to Transact", ErrNoTransaction, err)
 	case errors.Is(err, ErrTxAborted):
 		return a.refuse("commit: "+err.Error(), err)
+	case !t.followed && engine.NothingToCommit(err):
+		return a.refuse("a failed statement rolled the transaction back, and any after it ran without the lock and are committed; "+
+			"open the database with txlock.Open, which refuses those: "+err.Error(), ErrLockLost, err)
 	}
 	f, _ := engine.Classify(err)
 	if f == nil {

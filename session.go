@@ -23,6 +23,7 @@ type Session struct {
 	locker  *Locker
 	dialect lock.Dialect
 	engine  engine.Sessions
+	pin     *queue.Pin
 
 	busy  chan struct{} // a mutex whose wait a context can end
 	conn  *sql.Conn     // nil once it is closed or lost
@@ -42,8 +43,9 @@ func (l *Locker) Session(ctx context.Context) (*Session, error) {
 	if err != nil {
 		return nil, explainError("session", err)
 	}
-	queue.Pin(l.db, 0)
-	return &Session{locker: l, dialect: d, engine: e, conn: conn, busy: make(chan struct{}, 1), holds: make(map[lock.ID][]bool)}, nil
+	pin := &queue.Pin{DB: l.db}
+	pin.Place(0)
+	return &Session{locker: l, dialect: d, engine: e, pin: pin, conn: conn, busy: make(chan struct{}, 1), holds: make(map[lock.ID][]bool)}, nil
 }
 
 // sessionEngine checks a call that takes no options, and finds its engine.
@@ -235,5 +237,5 @@ func (s *Session) abandon(cause error) {
 func (s *Session) unpin() {
 	_ = s.conn.Close()
 	s.conn, s.holds = nil, nil
-	queue.Unpin(s.locker.db)
+	s.pin.Remove()
 }

@@ -22,8 +22,8 @@ import (
 // running fn: the transaction rolls back when fn returns.
 //
 // nil means that the transaction committed. A failed commit matches
-// [ErrTxAborted] if it certainly did not; otherwise the connection broke and
-// the outcome is unknown. [Retry] reruns fn only after a deadlock or a
+// [ErrTxAborted] if it certainly did not; otherwise, as when the connection
+// broke, the outcome is unknown. [Retry] reruns fn only after a deadlock or a
 // serialization failure.
 //
 // Inside another Transact on the same database, or for a key that ctx holds
@@ -50,7 +50,7 @@ func (l *Locker) TransactAll(ctx context.Context, keys []Key, fn func(ctx contex
 			s.timeout = max(1, s.timeout-Timeout(time.Since(a.start)))
 		}
 		if err == nil {
-			err = t.run(ctx, l.db, &a, fn)
+			err = t.run(ctx, &a, fn)
 		} else {
 			err = a.conclude(ctx, err, false)
 		}

@@ -46,7 +46,9 @@ func WithXactLockContext[T Tx](ctx context.Context, tx T, key Key, fn func(tx T)
 // [NoWait] gives [ErrNotAcquired]. A [Timeout] gives [ErrTimeout], and so does
 // ctx's deadline, whose error also matches [context.DeadlineExceeded]. After
 // any of these tx is as it was. Cancelling ctx during the wait closes the
-// connection; like every failure that ends tx, that matches [ErrTxAborted].
+// connection; like every failure that ends tx, that matches [ErrTxAborted]. A
+// cancellation that races with the grant may leave tx open with the key held,
+// so roll back after one.
 //
 // Where the lock would protect nothing the call fails with [ErrNoTransaction],
 // [ErrStaleSnapshot], [ErrReplica] or [errors.ErrUnsupported].
@@ -100,6 +102,10 @@ func xactLock(ctx context.Context, tx Tx, keys []Key, s settings) error {
 			err = lockIn(call, tx)
 		}
 		err = l.drop(err)
+		// Whether a cancellation closes the connection depends on its moment.
+		if f := lock.FailureOf(err); f != nil && f.Aborted && l.canceled() {
+			err = &lock.Failure{Outcome: f.Outcome, Reason: f.Reason, Err: f.Err, Aborted: !engine.Survived(ctx, lock.SQL(tx))}
+		}
 	}
 	return a.conclude(ctx, err, true)
 }
@@ -112,6 +118,9 @@ func lockIn(call *lock.Call, tx Tx) error {
 		return wrongDialect(call.Guess, call.Actual, &lock.Failure{})
 	case errors.Is(err, sql.ErrTxDone):
 		return sql.ErrTxDone
+	case errors.Is(err, ErrTxAborted):
+		// The middleware's refusal quotes the error of an earlier statement.
+		return err
 	}
 	return checkDialect(call.Guess, err)
 }

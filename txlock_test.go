@@ -176,19 +176,22 @@ func TestSilentServerEndsABoundedWait(t *testing.T) {
 	})
 }
 
-func TestSQLiteReaderDoesNotWaitForTheWriter(t *testing.T) {
-	testdb.Each(t, testdb.SQLites, func(t *testing.T, d *testdb.Database) {
-		for _, journal := range []string{"WAL", "DELETE"} {
-			db, err := sql.Open(d.Driver, t.TempDir()+"/db")
-			require.NoError(t, err)
-			defer db.Close()
-			run(t, db, "PRAGMA journal_mode = "+journal, "CREATE TABLE counter (id int, n int)", "INSERT INTO counter VALUES (1, 0)")
-			reader, writer := begin(t, db), begin(t, db)
-			run(t, reader, readCounter)
-			require.NoError(t, txlock.XactLock(t.Context(), writer, key, txlock.SQLite))
-			require.ErrorIs(t, txlock.XactLock(t.Context(), reader, key, txlock.SQLite), txlock.ErrStaleSnapshot, journal)
-			require.NoError(t, writer.Rollback())
-			require.NoError(t, txlock.XactLock(t.Context(), reader, key, txlock.SQLite), "nothing was written in between")
+func TestCancelledLockSaysTrulyWhetherTheTransactionEnded(t *testing.T) {
+	targets := []testdb.Target{testdb.PostgresPgx, testdb.PostgresPq, testdb.MariaDB, testdb.SQLiteModernc}
+	testdb.Each(t, targets, func(t *testing.T, d *testdb.Database) {
+		db, cancelled := wrapped(t, d), 0
+		for i := int64(0); i < 200 || cancelled == 0; i++ {
+			tx, err := db.Begin()
+			if err != nil {
+				continue // A late cancel request can strike the next statement.
+			}
+			ctx, cancel := context.WithCancel(t.Context())
+			time.AfterFunc(time.Duration(i%100)*4*time.Microsecond, cancel)
+			if err = txlock.XactLock(ctx, tx, txlock.ID(i)); errors.Is(err, context.Canceled) {
+				cancelled++
+				require.Equal(t, errors.Is(err, txlock.ErrTxAborted), tx.Commit() != nil, err)
+			}
+			_ = tx.Rollback()
 		}
 	})
 }

@@ -6,6 +6,7 @@ package engine
 import (
 	"context"
 	"database/sql"
+	"database/sql/driver"
 	"time"
 
 	"github.com/txlock/txlock/internal/engine/mysql"
@@ -69,8 +70,16 @@ var engines = [...]Engine{
 // For returns the engine of d, which must be one of the four dialects.
 func For(d lock.Dialect) Engine { return engines[d] }
 
-// ExplainBegin explains the error of a BeginTx, which may be nil.
-func ExplainBegin(err error) error {
+// Begin calls begin, which opens a transaction on conn for req, and explains
+// its error. d is conn's driver.
+func Begin(ctx context.Context, d driver.Driver, conn lock.Conn, req lock.Request, begin func() error) error {
+	if OfDriver(d) == lock.SQLite {
+		return sqlite.Begin(ctx, conn, req, begin)
+	}
+	err := begin()
+	if err == nil {
+		return nil
+	}
 	if err = postgres.ExplainBegin(err); lock.FailureOf(err) == nil {
 		if f, _ := Classify(err); f != nil {
 			return f
@@ -78,6 +87,21 @@ func ExplainBegin(err error) error {
 	}
 	return err
 }
+
+const aliveSQL = "SELECT 1"
+
+// Survived reports whether tx outlived a statement that ctx interrupted, which
+// depends on how far the statement had got.
+func Survived(ctx context.Context, tx lock.Conn) bool {
+	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), time.Second)
+	defer cancel()
+	_, err := tx.Exec(ctx, aliveSQL)
+	return err == nil
+}
+
+// NothingToCommit reports whether a commit failed because the engine had ended
+// the transaction earlier. Only SQLite says so.
+func NothingToCommit(err error) bool { return sqlite.Code(err) == sqlite.CodeError }
 
 // Classify explains a driver's error and says which family it comes from. It
 // returns nil and zero for any other error.

@@ -6,10 +6,10 @@ import (
 	"context"
 	"database/sql"
 	"iter"
-	"slices"
 	"sync/atomic"
 
 	"github.com/txlock/txlock/internal/lock"
+	"github.com/txlock/txlock/internal/queue"
 )
 
 // Scope is one running Transact, Claim or Do.
@@ -17,6 +17,9 @@ type Scope struct {
 	DB          *sql.DB
 	IDs         []lock.ID
 	Transaction bool // false for Do
+	// Queue lines up the calls inside. In the Locker's own queue they could
+	// stand behind a caller that waits for this scope's keys.
+	Queue queue.Queue
 
 	outer *Scope
 	ended atomic.Bool
@@ -43,12 +46,12 @@ func running(ctx context.Context, db *sql.DB) iter.Seq[*Scope] {
 	}
 }
 
-// Anything reports whether ctx is inside any scope on db.
-func Anything(ctx context.Context, db *sql.DB) bool {
-	for range running(ctx, db) {
-		return true
+// Innermost returns the closest scope on db that ctx is inside, or nil.
+func Innermost(ctx context.Context, db *sql.DB) *Scope {
+	for s := range running(ctx, db) {
+		return s
 	}
-	return false
+	return nil
 }
 
 // Transaction reports whether ctx is inside a transaction that the library
@@ -65,10 +68,8 @@ func Transaction(ctx context.Context, db *sql.DB) bool {
 // Key reports whether ctx holds any of ids on db.
 func Key(ctx context.Context, db *sql.DB, ids []lock.ID) bool {
 	for s := range running(ctx, db) {
-		for _, id := range ids {
-			if _, found := slices.BinarySearchFunc(s.IDs, id, lock.ID.Compare); found {
-				return true
-			}
+		if lock.Overlap(ids, s.IDs) {
+			return true
 		}
 	}
 	return false

@@ -108,6 +108,14 @@ func Sorted(ids []ID) []ID {
 	return slices.Compact(ids)
 }
 
+// Overlap reports whether any of some is in sorted.
+func Overlap(some, sorted []ID) bool {
+	return slices.ContainsFunc(some, func(id ID) bool {
+		_, found := slices.BinarySearchFunc(sorted, id, ID.Compare)
+		return found
+	})
+}
+
 // Blocks reports whether r waits without a limit.
 func (r Request) Blocks() bool { return !r.Try && r.Until.IsZero() }
 

@@ -134,10 +134,14 @@ func (c *conn) Prepare(query string) (driver.Stmt, error) {
 }
 
 func (c *conn) PrepareContext(ctx context.Context, query string) (driver.Stmt, error) {
-	if c.closed {
-		return nil, driver.ErrBadConn
+	if err := c.usable(ctx); err != nil {
+		return nil, err
 	}
 	inner, err := prepare(ctx, c.inner, query)
+	// MySQL takes metadata locks to prepare, so a deadlock can strike here.
+	if c.tx != nil {
+		c.tx.fail(err)
+	}
 	if err != nil || c.pool.dialect() == lock.Postgres {
 		return inner, err
 	}

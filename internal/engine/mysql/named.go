@@ -3,6 +3,7 @@ package mysql
 import (
 	"context"
 	"fmt"
+	"math"
 	"strconv"
 	"strings"
 
@@ -29,9 +30,9 @@ const (
 
 // takeSQL renders a statement that takes ids in order, and selects how many
 // it left.
-func takeSQL(ids []lock.ID, hint, seconds, tag string) string {
+func takeSQL(ids []lock.ID, opening, seconds, tag string) string {
 	var b strings.Builder
-	b.WriteString(Marker + "SELECT " + hint + takeChecks)
+	b.WriteString(Marker + opening + takeChecks)
 	for i, id := range ids {
 		b.WriteString(" WHEN GET_LOCK(" + Name(id) + ", " + seconds + ") IS NOT TRUE THEN " + strconv.Itoa(len(ids)-i))
 	}
@@ -39,14 +40,21 @@ func takeSQL(ids []lock.ID, hint, seconds, tag string) string {
 	return b.String()
 }
 
-// waitSQL renders the wait for one key. MySQL counts whole seconds, so a hint
-// ends its wait on time.
+// waitOpening replaces the session's limit on a statement's time, which would
+// end a wait early. MySQL's GET_LOCK counts whole seconds, so there the limit
+// ends the wait on time.
+const waitOpening = "/*M! SET STATEMENT max_statement_time = 0 FOR */ SELECT /*+ MAX_EXECUTION_TIME(%d) */ "
+
+// waitForever has the longest limit that MySQL takes: 49 days.
+var waitForever = fmt.Sprintf(waitOpening, uint32(math.MaxUint32))
+
+// waitSQL renders the wait for one key.
 func waitSQL(id lock.ID, req lock.Request, tag string) string {
 	if req.Blocks() {
-		return takeSQL([]lock.ID{id}, "", aYear, tag)
+		return takeSQL([]lock.ID{id}, waitForever, aYear, tag)
 	}
 	ms := req.Millis()
-	return takeSQL([]lock.ID{id}, fmt.Sprintf("/*+ MAX_EXECUTION_TIME(%d) */ ", ms),
+	return takeSQL([]lock.ID{id}, fmt.Sprintf(waitOpening, ms),
 		fmt.Sprintf("/*M! %d.%03d */ /*!50700 %d */", ms/1000, ms%1000, ms/1000+1), tag)
 }
 
@@ -61,7 +69,7 @@ func take(ctx context.Context, conn lock.Conn, ids []lock.ID, req lock.Request, 
 		if waiting {
 			asked, query = asked[:1], waitSQL(asked[0], req, tag)
 		} else {
-			query = takeSQL(asked, "", "0", tag)
+			query = takeSQL(asked, "SELECT ", "0", tag)
 		}
 		left, err := number(ctx, conn, query)
 		switch {

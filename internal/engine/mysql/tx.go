@@ -19,7 +19,8 @@ type Tx struct {
 	Level   sql.IsolationLevel // LevelDefault for the session's
 	HasRead bool               // a statement may have opened the read view
 
-	held []lock.ID // sorted
+	held   []lock.ID // sorted
+	waived bool      // a lock was taken after a read, with AllowStale
 }
 
 // Lock takes those of req's keys that the transaction does not hold yet. It
@@ -29,18 +30,19 @@ func (t *Tx) Lock(ctx context.Context, conn lock.Conn, req lock.Request) error {
 		_, held := slices.BinarySearchFunc(t.held, id, lock.ID.Compare)
 		return held
 	})
-	if len(wanted) == 0 {
-		return nil
-	}
-	if t.HasRead && !req.AllowStale {
+	if t.HasRead && !req.AllowStale && (len(wanted) > 0 || t.waived) {
 		if err := t.checkLevel(ctx, conn); err != nil {
 			return err
 		}
+	}
+	if len(wanted) == 0 {
+		return nil
 	}
 	if err := take(ctx, conn, wanted, req, req.XactTag()); err != nil {
 		return err
 	}
 	t.held = lock.Sorted(append(t.held, wanted...))
+	t.waived = t.waived || t.HasRead && req.AllowStale
 	return nil
 }
 

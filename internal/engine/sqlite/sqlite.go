@@ -2,6 +2,7 @@
 package sqlite
 
 import (
+	"cmp"
 	"context"
 	"math/rand/v2"
 	"strconv"
@@ -20,6 +21,9 @@ func (Engine) Shares() bool { return false }
 func (Engine) HasKeys() bool { return false }
 
 const (
+	// CodeError is the general one, which COMMIT gets outside a transaction.
+	CodeError = 1
+
 	codeBusy         = 5
 	codeLocked       = 6
 	codeBusySnapshot = 517
@@ -84,31 +88,71 @@ const firstPause, longestPause = 200 * time.Microsecond, 10 * time.Millisecond
 func (Engine) Lock(ctx context.Context, tx lock.Conn, req lock.Request) error {
 	// Interrupting a statement would roll the transaction back.
 	steady := context.WithoutCancel(ctx)
-	text, err := tx.Text(steady, BusyTimeoutSQL)
+	timeout, err := busyTimeout(steady, tx)
 	if err != nil {
 		return failure(err)
 	}
-	timeout, err := strconv.Atoi(text)
-	if err != nil {
-		return failure(err)
-	}
-	for pause := firstPause; ; pause = min(2*pause, longestPause) {
+	unread := req.Owned
+	return poll(ctx, req, func() *lock.Failure {
 		f := try(steady, tx, req, timeout)
-		if f == nil {
-			return nil
-		}
-		if f.Outcome != lock.TimedOut || f.Dirty || f.Err == nil {
-			return f
-		}
-		if req.Spent() {
-			return req.GaveUp(f.Err)
-		}
 		// A reader's wait is futile: it blocks the holder's commit, or is made
 		// stale by it.
-		if pause == firstPause && !req.Owned {
+		if metHolder(f) && !unread && !req.Spent() {
 			if _, err := tx.Exec(steady, hasReadSQL); Code(err)&0xff == codeLocked {
 				return &lock.Failure{Outcome: lock.Stale, Reason: staleReason, Err: f.Err}
 			}
+			unread = true
+		}
+		return f
+	})
+}
+
+// Begin polls begin, which opens a transaction on conn. With _txlock=immediate
+// in the DSN that takes the write lock, and would wait for the busy timeout
+// whatever req says.
+func Begin(ctx context.Context, conn lock.Conn, req lock.Request, begin func() error) error {
+	steady := context.WithoutCancel(ctx)
+	timeout, err := busyTimeout(steady, conn)
+	if err == nil {
+		_, err = conn.Exec(steady, setTimeoutSQL+"0")
+	}
+	if err != nil {
+		return err
+	}
+	err = poll(ctx, req, func() *lock.Failure {
+		if err := begin(); err != nil {
+			return failure(err)
+		}
+		return nil
+	})
+	if _, restoreErr := conn.Exec(steady, setTimeoutSQL+strconv.Itoa(timeout)); restoreErr != nil {
+		return &lock.Failure{Dirty: true, Err: cmp.Or(err, restoreErr)}
+	}
+	return err
+}
+
+func busyTimeout(ctx context.Context, conn lock.Conn) (int, error) {
+	text, err := conn.Text(ctx, BusyTimeoutSQL)
+	if err != nil {
+		return 0, err
+	}
+	return strconv.Atoi(text)
+}
+
+func metHolder(f *lock.Failure) bool {
+	return f != nil && f.Outcome == lock.TimedOut && !f.Dirty && f.Err != nil
+}
+
+// poll repeats try for as long as the database is busy and req may wait.
+func poll(ctx context.Context, req lock.Request, try func() *lock.Failure) error {
+	for pause := firstPause; ; pause = min(2*pause, longestPause) {
+		switch f := try(); {
+		case f == nil:
+			return nil
+		case !metHolder(f):
+			return f
+		case req.Spent():
+			return req.GaveUp(f.Err)
 		}
 		select {
 		case <-ctx.Done():
