@@ -10,6 +10,7 @@ import (
 	"github.com/txlock/txlock"
 	"github.com/txlock/txlock/gormlock"
 	"github.com/txlock/txlock/internal/lock"
+	"github.com/txlock/txlock/internal/testdb"
 )
 
 func TestCountLocksWhatItCounts(t *testing.T) {
@@ -41,7 +42,7 @@ func TestCountLocksWhatItCounts(t *testing.T) {
 				for _, wanted := range []gormlock.RowLock{gormlock.ForUpdate(gormlock.NoWait), gormlock.ForShare(gormlock.NoWait)} {
 					tx := l.begin(t)
 					err := v.query(tx.Model(&Book{})).Scopes(wanted).Count(&got).Error
-					if v.grouped && l.Dialect == lock.Postgres {
+					if v.grouped && l.Dialect != lock.SQLite {
 						requireRefusal(t, err, errors.ErrUnsupported, "select the rows")
 						require.NoError(t, tx.Commit().Error, "nothing was sent")
 						continue
@@ -59,6 +60,18 @@ func TestCountLocksWhatItCounts(t *testing.T) {
 				}
 			})
 		}
+	})
+}
+
+func TestCountBesideOtherColumnsCannotTakeNoWaitOnInnoDB(t *testing.T) {
+	libraries(t, testdb.MySQLs, func(t *testing.T, l library) {
+		tx := l.begin(t)
+		summary := func(opts ...gormlock.RowOption) error {
+			return tx.Table("books").Select("count(*), max(id)").Scopes(gormlock.ForUpdate(opts...)).Row().Scan(new(int), new(int))
+		}
+		requireRefusal(t, summary(gormlock.NoWait), errors.ErrUnsupported, "leave NoWait out")
+		require.NoError(t, summary())
+		require.True(t, l.locked(t, "books"))
 	})
 }
 

@@ -27,6 +27,8 @@
 //   - Raw, Exec, Create, Save, Update and Delete, and the write of FirstOrCreate
 //   - Distinct and Group on PostgreSQL
 //   - a subquery as the table on MySQL and MariaDB
+//   - [NoWait] on MySQL and MariaDB with a count that is distinct, grouped or
+//     beside other columns
 //   - two different locks on one query
 //
 // # What the library cannot see
@@ -48,9 +50,6 @@
 //   - On MySQL and MariaDB a shared lock whose columns all come from a secondary
 //     index, as Count's and Pluck's may, locks only the index's entries. What was
 //     read cannot change, but other columns can. Use [ForUpdate], or read whole rows.
-//   - With [NoWait], MySQL ends a count of a whole table at the first locked row
-//     and reports no error. A count that is the only column is rewritten to
-//     avoid that; do not select one beside other columns.
 //   - If a scope returns a session, as WithContext and Debug do, Scan may lose
 //     any error, the lock's included. Call them before Scopes, or use Find.
 //   - An error that arrives while the caller reads from Row or Rows has no

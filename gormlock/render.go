@@ -70,6 +70,9 @@ func (q *lockedQuery) render() error {
 	}
 	before, query, after := splitCount(q.stmt, q.dialect)
 	body, err := sqltext.Lockable(query, q.dialect, q.lock.Of)
+	if err == nil && q.lock.NoWait {
+		err = sqltext.NoWaitProblem(body, q.dialect)
+	}
 	if err != nil {
 		return txlock.Classify(err)
 	}
