@@ -122,7 +122,7 @@ func (r *run) open(ctx context.Context, set *servers.Set) (err error) {
 			return err
 		}
 		if route.Pooled {
-			s.proxy.DropCancelRequests() // PgBouncer 1.18 can exit on one.
+			s.proxy.CutOnCancel() // PgBouncer 1.18 can exit on one.
 		}
 		s.dsn = strings.Replace(upstream.DSN, upstream.Addr, s.proxy.Addr(), 1) + route.Parameters
 		r.seats = append(r.seats, s)

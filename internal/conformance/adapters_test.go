@@ -67,6 +67,7 @@ type client struct {
 
 	d        *testdb.Database
 	db       *sql.DB
+	wrapped  bool
 	witness  *testdb.Watcher
 	beginTx  func(context.Context, *sql.TxOptions) (xact, error)
 	transact func(context.Context, []txlock.Key, work, ...txlock.TransactOption) error
@@ -98,7 +99,7 @@ func conform(t *testing.T, test func(*testing.T, *client)) {
 				c := &client{capabilities: engines[d.Dialect], d: d, witness: d.Watch(t)}
 				c.witness.Exec("DROP TABLE IF EXISTS counter", "CREATE TABLE counter (id int PRIMARY KEY, n int)", "INSERT INTO counter VALUES (1, 0)")
 				open := sql.Open
-				if a.wrapped || c.needsMiddleware {
+				if c.wrapped = a.wrapped || c.needsMiddleware; c.wrapped {
 					open = txlock.Open
 				}
 				var err error

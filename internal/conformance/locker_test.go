@@ -70,7 +70,12 @@ func TestTransactDoesNotReportAnAbortedTransactionAsCommitted(t *testing.T) {
 			require.Error(t, err)
 			return nil
 		})
-		require.Equal(t, aborts, errors.Is(err, txlock.ErrTxAborted), err)
+		// Only the middleware can vouch that SQLite committed nothing afterwards.
+		want := txlock.ErrTxAborted
+		if c.d.Dialect == lock.SQLite && !c.wrapped {
+			want = txlock.ErrLockLost
+		}
+		require.Equal(t, aborts, errors.Is(err, want), err)
 		require.Equal(t, aborts, c.witness.Int(readCounter) == 0)
 		require.NoError(t, c.transact(t.Context(), justKey, increment, txlock.NoWait))
 	})

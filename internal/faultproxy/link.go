@@ -19,6 +19,11 @@ var commitWord = regexp.MustCompile(`(?i)(auto|_)?commit\b`)
 // statement: the message's length and its code.
 var cancelRequest = []byte{0, 0, 0, 16, 0x04, 0xd2, 0x16, 0x2e}
 
+// keyData opens the message that gives a client the key for such a request.
+var keyData = []byte{'K', 0, 0, 0, 12}
+
+const keySize = 8
+
 // A link is one client's connection and its twin to the server.
 type link struct {
 	proxy   *Proxy
@@ -26,6 +31,7 @@ type link struct {
 	alive   context.Context
 	cancel  context.CancelFunc
 	server  atomic.Pointer[net.TCPConn]
+	key     atomic.Pointer[[keySize]byte]
 	waiting atomic.Bool // the client has spoken since the server last did
 }
 
@@ -74,7 +80,11 @@ func (l *link) forwardRequests(server net.Conn) {
 	buf := make([]byte, bufferSize)
 	for first := true; ; first = false {
 		n, err := l.client.Read(buf)
-		if first && l.proxy.dropCancels.Load() && bytes.HasPrefix(buf[:n], cancelRequest) {
+		if key, cancels := bytes.CutPrefix(buf[:n], cancelRequest); first && cancels && l.proxy.cutOnCancel.Load() {
+			l.proxy.cutIf(func(other *link) bool {
+				theirs := other.key.Load()
+				return theirs != nil && bytes.Equal(theirs[:], key)
+			})
 			return
 		}
 		if n > 0 && !l.waiting.Swap(true) {
@@ -108,6 +118,11 @@ func (l *link) forwardAnswers(server net.Conn) {
 			return
 		}
 		l.waiting.Store(false)
+		if l.proxy.cutOnCancel.Load() && l.key.Load() == nil {
+			if _, rest, _ := bytes.Cut(buf[:n], keyData); len(rest) >= keySize {
+				l.key.Store(new([keySize]byte(rest)))
+			}
+		}
 		if _, err := l.client.Write(buf[:n]); err != nil {
 			l.pass()
 			return

@@ -17,7 +17,7 @@ type Proxy struct {
 	upstream *net.TCPAddr
 	running  sync.WaitGroup
 
-	dropCancels atomic.Bool
+	cutOnCancel atomic.Bool
 	delay       atomic.Int64 // a time.Duration
 	requests    atomic.Int64
 	silence     atomic.Pointer[chan struct{}] // closed by Resume
@@ -51,9 +51,9 @@ func Start(upstream string) (*Proxy, error) {
 	return p, nil
 }
 
-// DropCancelRequests discards PostgreSQL's cancel requests from now on. A
-// client that gives up on a statement then only closes its connection.
-func (p *Proxy) DropCancelRequests() { p.dropCancels.Store(true) }
+// CutOnCancel keeps PostgreSQL's cancel requests from the server from now on,
+// and cuts the connection that one is for. lib/pq would otherwise wait on.
+func (p *Proxy) CutOnCancel() { p.cutOnCancel.Store(true) }
 
 // Addr returns the host:port that clients connect to.
 func (p *Proxy) Addr() string { return p.listener.Addr().String() }
@@ -76,11 +76,15 @@ func (p *Proxy) Close() error {
 
 // Cut closes both ends of every current connection, even during a silence.
 // New connections are still accepted.
-func (p *Proxy) Cut() {
+func (p *Proxy) Cut() { p.cutIf(func(*link) bool { return true }) }
+
+func (p *Proxy) cutIf(chosen func(*link) bool) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	for l := range p.links {
-		l.cut()
+		if chosen(l) {
+			l.cut()
+		}
 	}
 }
 

@@ -92,7 +92,7 @@ func startPgBouncer(ctx context.Context, set *servers.Set) (*servers.Server, err
 	if err != nil {
 		return nil, err
 	}
-	front.DropCancelRequests()
+	front.CutOnCancel()
 	return &servers.Server{Addr: front.Addr(), DSN: strings.Replace(bouncer.DSN, bouncer.Addr, front.Addr(), 1)}, nil
 }
 
