@@ -4,7 +4,6 @@ import (
 	"context"
 	"database/sql"
 	"errors"
-	"fmt"
 
 	"gorm.io/gorm"
 
@@ -81,8 +80,8 @@ func (q *lockedQuery) QueryContext(ctx context.Context, query string, args ...an
 
 // classify adds txlock's sentinels to an error of the query.
 func (q *lockedQuery) classify(ctx context.Context, err error) error {
-	if cause := ctx.Err(); cause != nil && !errors.Is(err, cause) && !errors.Is(err, gorm.ErrRecordNotFound) {
-		err = fmt.Errorf("%w: %w", cause, err) // lib/pq has an error of its own for this.
+	if errors.Is(err, gorm.ErrRecordNotFound) {
+		return err
 	}
-	return q.lock.Classify(err)
+	return q.lock.Explain(ctx, q.tx, err)
 }

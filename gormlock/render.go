@@ -1,19 +1,15 @@
 package gormlock
 
 import (
-	"cmp"
 	"reflect"
 	"slices"
 
 	"gorm.io/gorm"
 	"gorm.io/gorm/clause"
 
-	"github.com/txlock/txlock"
-	"github.com/txlock/txlock/internal/engine"
 	"github.com/txlock/txlock/internal/engine/mysql"
 	"github.com/txlock/txlock/internal/lock"
 	"github.com/txlock/txlock/internal/rowlock"
-	"github.com/txlock/txlock/internal/sqltext"
 )
 
 var (
@@ -64,20 +60,13 @@ func (q *lockedQuery) render() error {
 	if q.dialect == lock.MySQL && q.lock.NeedsFlavour() {
 		q.dialect = q.flavour()
 	}
-	locking, err := q.lock.Clause(q.dialect)
+	before, query, after := splitCount(q.stmt, q.dialect)
+	locking, err := q.lock.Statement(query, q.dialect)
 	if err != nil {
 		return err
 	}
-	before, query, after := splitCount(q.stmt, q.dialect)
-	body, err := sqltext.Lockable(query, q.dialect, q.lock.Of)
-	if err == nil && q.lock.NoWait {
-		err = sqltext.NoWaitProblem(body, q.dialect)
-	}
-	if err != nil {
-		return txlock.Classify(err)
-	}
 	q.stmt.SQL.Reset()
-	q.stmt.SQL.WriteString(before + body + " " + locking + after)
+	q.stmt.SQL.WriteString(before + locking + after)
 	return nil
 }
 
@@ -106,7 +95,5 @@ func (q *lockedQuery) flavour() lock.Dialect {
 	if q.stmt.DryRun {
 		return lock.MySQL
 	}
-	call := &lock.Call{Context: q.stmt.Context, Flavour: true}
-	probed, _ := engine.Probe(call, lock.SQL(q.tx)) // If it fails, the query will say why.
-	return cmp.Or(call.Actual, probed, lock.MySQL)
+	return rowlock.Ask(q.stmt.Context, q.tx, lock.MySQL)
 }

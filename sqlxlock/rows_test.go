@@ -78,7 +78,7 @@ func (s site) refusal(t *testing.T, l sqlxlock.RowLock, query string) error {
 func TestQueriesAsPeopleWriteThemLock(t *testing.T) {
 	const plain = "SELECT id\n\tFROM jobs -- the queue\n\tWHERE id = ?"
 	each(t, engines, func(t *testing.T, s site) {
-		for _, query := range []string{plain, strings.ToLower(plain), "\n-- name: NextJob :one\n" + plain, "/* app */ " + plain} {
+		for _, query := range []string{plain, strings.ToLower(plain), "\n-- name: NextJob :one\n" + plain, "/* app */ " + plain, "\uFEFF" + plain} {
 			for _, ending := range []string{"", ";", " ;\n\n", ";;", " -- done", "; -- done\n", " /* FOR UPDATE */;", "\n--"} {
 				for _, newline := range []string{"\n", "\r\n"} {
 					s.requireLocks(t, "jobs", sqlxlock.ForUpdate(), s.Rebind(strings.ReplaceAll(query+ending, "\n", newline)), 2)

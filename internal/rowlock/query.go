@@ -3,11 +3,8 @@ package rowlock
 import (
 	"cmp"
 	"context"
-	"database/sql"
-	"errors"
 	"fmt"
 	"strings"
-	"time"
 
 	"github.com/txlock/txlock"
 	"github.com/txlock/txlock/internal/engine"
@@ -26,35 +23,36 @@ func (l Lock) Query(ctx context.Context, tx txlock.Tx, driverName, query string,
 		// Asking first would cost PostgreSQL a round trip. The middleware holds
 		// back a query that is written for another engine.
 		call := &lock.Call{Context: ctx, Guess: lock.Postgres}
-		locking, err := l.statement(query, call.Guess)
+		locking, err := l.Statement(query, call.Guess)
 		if err == nil {
 			if err = l.send(call, tx, call.Guess, locking, send); !call.Misdirected() {
 				return err
 			}
 		}
 		if d = call.Actual; d == 0 {
-			d = ask(ctx, tx, call.Guess)
+			d = Ask(ctx, tx, call.Guess)
 		}
 	}
 	if d == lock.MySQL && l.NeedsFlavour() {
-		d = ask(ctx, tx, d)
+		d = Ask(ctx, tx, d)
 	}
-	locking, err := l.statement(query, d)
+	locking, err := l.Statement(query, d)
 	if err != nil {
 		return err
 	}
 	return l.send(ctx, tx, d, locking, send)
 }
 
-// ask returns the exact dialect, from the middleware if there is one, else from
+// Ask returns the exact dialect, from the middleware if there is one, else from
 // the server. If that fails it returns guess, and the query will say why.
-func ask(ctx context.Context, tx txlock.Tx, guess lock.Dialect) lock.Dialect {
+func Ask(ctx context.Context, tx txlock.Tx, guess lock.Dialect) lock.Dialect {
 	call := &lock.Call{Context: ctx, Flavour: true}
 	probed, _ := engine.Probe(call, lock.SQL(tx))
 	return cmp.Or(call.Actual, probed, guess)
 }
 
-func (l Lock) statement(query string, d lock.Dialect) (string, error) {
+// Statement returns query with l added, or why that would not lock its rows.
+func (l Lock) Statement(query string, d lock.Dialect) (string, error) {
 	clause, err := l.Clause(d)
 	if err != nil {
 		return "", err
@@ -81,24 +79,5 @@ func (l Lock) send(ctx context.Context, tx txlock.Tx, d lock.Dialect, locking st
 		return txlock.Classify(&lock.Failure{Outcome: lock.Unsupported, Err: err, Reason: fmt.Sprintf(
 			"row lock: the database is %v, not %v; pass sqlx.NewDb the driver name %q", actual, d, strings.ToLower(actual.String()))})
 	}
-	if cause := ctx.Err(); cause != nil && !errors.Is(err, sql.ErrNoRows) {
-		if !errors.Is(err, cause) { // lib/pq has an error of its own for this.
-			err = fmt.Errorf("%w: %w", cause, err)
-		}
-		f := interrupted(err)
-		f.Aborted = !survived(ctx, tx)
-		err = f
-	}
-	return l.Classify(err)
-}
-
-const aliveSQL = "SELECT 1"
-
-// survived reports whether tx outlived an interrupted query, which depends on
-// how far the query had got.
-func survived(ctx context.Context, tx txlock.Tx) bool {
-	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), time.Second)
-	defer cancel()
-	_, err := tx.ExecContext(ctx, aliveSQL)
-	return err == nil
+	return l.Explain(ctx, tx, err)
 }

@@ -129,20 +129,20 @@ func (l Lock) problem(d lock.Dialect) string {
 var WriteKey = txlock.Name("the database's rows")
 
 // Prepare must precede the query in tx. It fails if ctx has ended, and on
-// SQLite it takes the write lock, for which opts are the defaults.
+// SQLite it takes the write lock.
 //
 // There NoWait gives ErrNotAcquired if another transaction writes. SkipLocked
 // waits its turn, after which no row is locked: skipping every row would make
 // a busy table look empty.
-func (l Lock) Prepare(ctx context.Context, tx txlock.Tx, d lock.Dialect, opts ...txlock.Option) error {
+func (l Lock) Prepare(ctx context.Context, tx txlock.Tx, d lock.Dialect) error {
 	if engine.HasRowLocks(d) {
 		return unstarted(ctx)
 	}
-	opts = append(slices.Clip(opts), txlock.Dialect(d), txlock.Exclusive)
+	timeout := txlock.Forever
 	if l.NoWait {
-		opts = append(opts, txlock.NoWait)
+		timeout = txlock.NoWait
 	}
-	return txlock.XactLock(ctx, tx, WriteKey, opts...)
+	return txlock.XactLock(ctx, tx, WriteKey, txlock.Dialect(d), timeout)
 }
 
 // unstarted returns the error of a call whose context has ended already.
@@ -160,12 +160,20 @@ func interrupted(err error) *lock.Failure {
 	return &lock.Failure{Err: err}
 }
 
-// Classify adds txlock's sentinels to an error of the query that carried l.
+// Explain adds txlock's sentinels to an error of the query that carried l in tx.
 // Nil, an error that it has seen before, and one that says nothing about the
 // lock or the transaction, such as sql.ErrNoRows, come back as they are.
-func (l Lock) Classify(err error) error {
-	if err == nil || errors.Is(err, txlock.ErrNoTransaction) {
+func (l Lock) Explain(ctx context.Context, tx txlock.Tx, err error) error {
+	if err == nil || errors.Is(err, sql.ErrNoRows) || errors.Is(err, txlock.ErrNoTransaction) {
 		return err
+	}
+	if cause := ctx.Err(); cause != nil {
+		if !errors.Is(err, cause) { // lib/pq has an error of its own for this.
+			err = fmt.Errorf("%w: %w", cause, err)
+		}
+		f := interrupted(err)
+		f.Aborted = !engine.Survived(ctx, lock.SQL(tx))
+		err = f
 	}
 	f := engine.ClassifyRows(err, lock.Rows(l))
 	switch {

@@ -8,6 +8,9 @@ import (
 	"github.com/txlock/txlock/internal/lock"
 )
 
+// byteOrderMark opens the .sql files of some editors.
+const byteOrderMark = "\uFEFF"
+
 // Lockable returns query without its closing semicolons, comments and space,
 // ready for a locking clause on d. of holds the names in the clause's OF.
 //
@@ -15,6 +18,7 @@ import (
 // would reject it, the error is a [*lock.Failure] that says what to do instead.
 func Lockable(query string, d lock.Dialect, of []string) (string, error) {
 	var body string
+	query = strings.TrimPrefix(query, byteOrderMark)
 	for i, escapes := range readings(query, d) {
 		p := parser{scanner: scanner{text: query, family: d.Family(), escapes: escapes}}
 		problem := p.statement(of)
@@ -36,6 +40,7 @@ func Lockable(query string, d lock.Dialect, of []string) (string, error) {
 
 // Trim returns query as [Lockable] would, whatever its shape.
 func Trim(query string, d lock.Dialect) string {
+	query = strings.TrimPrefix(query, byteOrderMark)
 	p := parser{scanner: scanner{text: query, family: d.Family(), escapes: readings(query, d)[0]}}
 	p.statement(nil)
 	return query[:p.bodyEnd]

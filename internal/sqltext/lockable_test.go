@@ -220,7 +220,7 @@ func FuzzLockable(f *testing.F) {
 			require.True(t, lock.Is(err, lock.Unsupported))
 			return
 		}
-		require.True(t, strings.HasPrefix(query, body))
+		require.True(t, strings.HasPrefix(strings.TrimPrefix(query, byteOrderMark), body))
 		// What is appended must be code, at the statement's own level.
 		for suffix, problem := range map[string]string{" /* tag */ FOR UPDATE": problemLocked, " /* tag */ UNION (SELECT 1)": problemSet} {
 			_, err = Lockable(body+suffix, d, nil)
