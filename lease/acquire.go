@@ -19,6 +19,9 @@ import (
 // [context.DeadlineExceeded]. If the database may have granted the lease to a
 // call that fails, the store releases it.
 //
+// A database or pool that does not answer gives [txlock.ErrTimeout] a second
+// after the timeout, or after five seconds with NoWait.
+//
 // A lease is not re-entrant. Asking for the key of the [Store.Do] or
 // [Store.Once] that ctx comes from gives [txlock.ErrNested].
 func (s *Store) Lock(ctx context.Context, key txlock.Key, opts ...Option) (*Lease, error) {
@@ -41,6 +44,9 @@ const (
 	rowPatience = 100 * time.Millisecond
 	// patience is how long a busy or silent database is given.
 	patience = time.Second
+	// noWaitLimit is how long a call that does not wait gives a silent database.
+	// It covers a new connection and a commit on a loaded machine.
+	noWaitLimit = 5 * time.Second
 	// cleanUp limits work that nobody waits for.
 	cleanUp = 5 * time.Second
 )
@@ -61,7 +67,7 @@ func (s *Store) acquire(ctx context.Context, key txlock.Key, terms settings, per
 	if problem := terms.termsProblem(); problem != "" {
 		return grant{}, about(key).refuse(problem)
 	}
-	if s.keeperIn(ctx, c.Key) != nil {
+	if s.keptIn(ctx, c.Key) {
 		return grant{}, about(key).refuse("the caller's own Do or Once holds this lease, so it would wait for itself", txlock.ErrNested)
 	}
 	c.Name = strings.ReplaceAll(strings.ToValidUTF8(key.String(), "?"), "\x00", "?")
@@ -90,7 +96,9 @@ func (s *Store) await(ctx context.Context, c lock.Claim, terms settings) (fence 
 	var hindered time.Time // since when the key has looked free
 	for start := time.Now(); ; {
 		var limit time.Duration
-		if terms.timeout > 0 && terms.timeout <= lock.MaxWait {
+		if terms.timeout <= 0 {
+			limit = noWaitLimit
+		} else if terms.timeout <= lock.MaxWait {
 			limit = max(0, terms.timeout-time.Since(start)) + patience
 		}
 		asked = time.Now()

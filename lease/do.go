@@ -62,6 +62,8 @@ func (s *Store) Once(ctx context.Context, key txlock.Key, period time.Duration, 
 	return ran, err
 }
 
+const unreleased = "fn has finished, but the lease may stay until it expires: "
+
 // hold runs fn under g. If fn succeeds, the release records period.
 func (s *Store) hold(ctx context.Context, g grant, period time.Duration, fn func(context.Context, *Lease) error) (err error) {
 	name := about(g.lease.Key)
@@ -73,6 +75,9 @@ func (s *Store) hold(ctx context.Context, g grant, period time.Duration, fn func
 		cancel()
 		if err != nil || time.Since(g.asked) >= certain(g.claim.TTL) {
 			_ = s.surrender(ctx, g.claim, patience)
+			if errors.Is(err, context.DeadlineExceeded) {
+				err = nil // Only ctx's own deadline is the caller's.
+			}
 			return errors.Join(name.refuse("the lease could not be confirmed within its TTL, so fn was not called", txlock.ErrLockLost), err, ctx.Err())
 		}
 	}
@@ -101,8 +106,10 @@ func (s *Store) hold(ctx context.Context, g grant, period time.Duration, fn func
 		case failed == nil:
 		case lock.Is(failed, lock.Lost):
 			err = besides(err, name.report(renewals, failed))
+		case errors.Is(failed, context.DeadlineExceeded): // The deadline is not the caller's.
+			err = besides(err, name.refuse(unreleased+"a transaction still guards it, or the database did not answer"))
 		default:
-			err = besides(err, name.refuse("fn has finished, but the lease may stay until it expires: "+failed.Error(), failed))
+			err = besides(err, name.refuse(unreleased+failed.Error(), failed))
 		}
 	}()
 	if err = fn(k.into(fnCtx), g.lease); err == nil {

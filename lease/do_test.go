@@ -201,3 +201,16 @@ func TestGuardInsideDoNeedsNoSecondConnection(t *testing.T) {
 		}))
 	})
 }
+
+func TestOnceDoesNotSkipADueJobBehindAnUnrelatedWriter(t *testing.T) {
+	each(t, []testdb.Target{testdb.SQLiteModernc}, func(t *testing.T, s *site) {
+		mustLock(t, s.rival, key, lease.TTL(short))
+		s.awaitExpiry(t)
+		tx, err := s.witness.Begin()
+		require.NoError(t, err)
+		defer tx.Rollback()
+		mustExec(t, tx, "CREATE TABLE unrelated (id int)")
+		_, err = s.store.Once(t.Context(), key, long, func(context.Context) error { return nil })
+		require.ErrorIs(t, err, txlock.ErrTimeout)
+	})
+}

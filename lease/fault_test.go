@@ -85,6 +85,7 @@ type forgetful struct {
 	inner driver.Driver
 	dsn   string
 	lose  atomic.Pointer[error]
+	stall string // a statement with this in it is never sent
 }
 
 func (f *forgetful) Driver() driver.Driver                        { return f }
@@ -109,6 +110,10 @@ type forgetfulConn struct {
 }
 
 func (c forgetfulConn) ExecContext(ctx context.Context, query string, args []driver.NamedValue) (driver.Result, error) {
+	if c.stall != "" && strings.Contains(query, c.stall) {
+		<-ctx.Done()
+		return nil, ctx.Err()
+	}
 	result, err := c.Conn.(driver.ExecerContext).ExecContext(ctx, query, args)
 	return result, c.loses(query, err)
 }
@@ -153,6 +158,45 @@ func TestLostAnswerLeavesNoLeaseBehind(t *testing.T) {
 			// database/sql sends the statement again, which must find its own lease.
 			f.lose.Store(&driver.ErrBadConn)
 			requireFree(t, store, key)
+		}
+	})
+}
+
+func TestRenewalOnASilentConnectionDoesNotCountAsQueued(t *testing.T) {
+	each(t, testdb.MySQLs, func(t *testing.T, s *site) {
+		f := s.forgetful()
+		f.stall = "innodb_lock_wait_timeout = 86400"
+		db := sql.OpenDB(f)
+		defer db.Close()
+		var cause error
+		err := lease.New(db, lease.Dialect(s.Dialect)).Do(t.Context(), key, func(ctx context.Context, l *lease.Lease) error {
+			tx := s.guarded(t, l)
+			s.awaitExpiry(t)
+			cause = context.Cause(ctx)
+			return tx.Commit()
+		}, lease.TTL(2*kept))
+		require.ErrorIs(t, cause, txlock.ErrLockLost, "fn is told before a rival can take the key")
+		require.ErrorIs(t, err, txlock.ErrLockLost)
+	})
+}
+
+func TestCallsThatDoNotWaitGiveUpOnAFullPool(t *testing.T) {
+	each(t, []testdb.Target{testdb.PostgresPgx}, func(t *testing.T, s *site) {
+		s.db.SetMaxOpenConns(1)
+		defer s.begin(t, sql.LevelDefault).Rollback()
+		ctx, cancel := context.WithTimeout(t.Context(), long/4)
+		defer cancel()
+		results := make(chan error, 3)
+		go func() { _, err := s.store.Lock(ctx, key, lease.NoWait); results <- err }()
+		go func() { _, err := s.store.TryLock(ctx, key); results <- err }()
+		go func() {
+			_, err := s.store.Once(ctx, key, long, func(context.Context) error { return nil })
+			results <- err
+		}()
+		for range cap(results) {
+			err := <-results
+			require.ErrorIs(t, err, txlock.ErrTimeout)
+			require.NotErrorIs(t, err, context.DeadlineExceeded)
 		}
 	})
 }

@@ -16,6 +16,10 @@ import (
 // committed under the lease or not at all. tx must be on the store's database,
 // and may have any isolation level.
 //
+// Rolling back to a savepoint from before Guard can drop the guard without an
+// error, and a nested GORM Transaction that fails is such a rollback. Guard
+// before the first savepoint, or again after the rollback.
+//
 // A wrong or expired token gives [txlock.ErrLockLost]. A live lease that tx's
 // snapshot is too old to lock gives [txlock.ErrStaleSnapshot]; guarding before
 // the first read avoids that. After any error, roll tx back.
@@ -27,8 +31,8 @@ func (s *Store) Guard(ctx context.Context, tx txlock.Tx, key txlock.Key, token s
 	if v := reflect.ValueOf(tx); !v.IsValid() || v.Kind() == reflect.Pointer && v.IsNil() {
 		return about(key).refuse("the transaction is nil", txlock.ErrNoTransaction)
 	}
-	if k := s.keeperIn(ctx, c.Key); k != nil && k.claim.Digest == c.Digest {
-		c.Late = k.excused()
+	if k, ok := keepers.Load(c.Digest); ok {
+		c.Late = k.(*keeper).excused()
 	}
 
 	t, err := s.guard(ctx, tx, c)

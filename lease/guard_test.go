@@ -3,6 +3,7 @@ package lease_test
 import (
 	"context"
 	"database/sql"
+	"errors"
 	"testing"
 	"time"
 
@@ -38,7 +39,7 @@ func TestGuardBlocksTakeoverAndNothingHangsBehindIt(t *testing.T) {
 
 		_, err := s.rival.TryLock(ctx, key)
 		require.ErrorIs(t, err, txlock.ErrNotAcquired)
-		require.ErrorContains(t, err, "locked by a transaction")
+		require.Regexp(t, "locked by a transaction|database is busy", err.Error())
 		_, err = s.rival.Lock(ctx, key, lease.Timeout(short))
 		require.ErrorIs(t, err, txlock.ErrTimeout)
 		pruned, err := s.rival.Prune(ctx)
@@ -225,5 +226,51 @@ func TestGuardAndATransactionLockOnItsKeyGoTogether(t *testing.T) {
 		tx := s.guarded(t, mustLock(t, s.rival, key))
 		require.NoError(t, txlock.XactLock(t.Context(), tx, key, txlock.NoWait))
 		require.NoError(t, tx.Commit())
+	})
+}
+
+func TestRollbackToAnEarlierSavepointDropsTheGuard(t *testing.T) {
+	each(t, []testdb.Target{testdb.PostgresPgx}, func(t *testing.T, s *site) {
+		l := mustLock(t, s.store, key, lease.TTL(kept))
+		tx := s.begin(t, sql.LevelDefault)
+		mustExec(t, tx, "SAVEPOINT earlier")
+		require.NoError(t, s.store.Guard(t.Context(), tx, key, l.Token))
+		mustExec(t, tx, "SAVEPOINT later")
+		s.awaitExpiry(t)
+		mustExec(t, tx, "ROLLBACK TO SAVEPOINT later")
+		requireHeld(t, s.rival, key)
+		mustExec(t, tx, "ROLLBACK TO SAVEPOINT earlier")
+		requireFree(t, s.rival, key)
+	})
+}
+
+func TestGuardAfterALongGuardNeedsNoContextFromDo(t *testing.T) {
+	each(t, engines[1:], func(t *testing.T, s *site) {
+		require.NoError(t, s.store.Do(t.Context(), key, func(_ context.Context, l *lease.Lease) error {
+			tx := s.guarded(t, l)
+			s.awaitExpiry(t)
+			return errors.Join(s.store.Guard(t.Context(), tx, key, l.Token), tx.Commit())
+		}, lease.TTL(kept)))
+	})
+}
+
+func TestGuardNamesAReadOnlyTransaction(t *testing.T) {
+	each(t, []testdb.Target{testdb.PostgresPgx}, func(t *testing.T, s *site) {
+		l := mustLock(t, s.store, key)
+		tx, err := s.db.BeginTx(t.Context(), &sql.TxOptions{ReadOnly: true})
+		require.NoError(t, err)
+		defer tx.Rollback()
+		require.ErrorContains(t, s.store.Guard(t.Context(), tx, key, l.Token), "the transaction is read-only")
+	})
+}
+
+func TestReleaseBehindAnOpenGuardIsNotTheCallersDeadline(t *testing.T) {
+	each(t, []testdb.Target{testdb.PostgresPgx}, func(t *testing.T, s *site) {
+		err := s.store.Do(t.Context(), key, func(_ context.Context, l *lease.Lease) error {
+			s.guarded(t, l)
+			return nil
+		})
+		require.ErrorContains(t, err, "may stay until it expires")
+		require.NotErrorIs(t, err, context.DeadlineExceeded)
 	})
 }

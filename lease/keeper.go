@@ -4,6 +4,7 @@ import (
 	"context"
 	"database/sql"
 	"errors"
+	"sync"
 	"sync/atomic"
 	"time"
 
@@ -23,17 +24,22 @@ type keeper struct {
 	claim   lock.Claim
 	answers chan renewal
 
+	inQueue      atomic.Bool               // the engine's word that the queued renewal is waiting
 	excusedUntil atomic.Pointer[time.Time] // see excused
 	stopping     chan struct{}
 	stopped      chan struct{}
 	lost         error // set before stopped is closed
 }
 
+// keepers has the running keepers by their token's digest, so that a guard
+// finds its lease's through any store and any context.
+var keepers sync.Map
+
 // renewal is one try at extending the lease.
 type renewal struct {
 	asked  time.Time
 	queued bool // it waits for the row
-	backed bool // a queued one was under way when it was sent
+	backed bool // a queued one was waiting when it was sent
 	err    error
 }
 
@@ -43,8 +49,10 @@ func (s *Store) keep(ctx context.Context, g grant, lose func(cause error)) *keep
 		store: s, name: about(g.lease.Key), claim: g.claim,
 		answers: make(chan renewal), stopping: make(chan struct{}), stopped: make(chan struct{}),
 	}
+	keepers.Store(k.claim.Digest, k)
 	go func() {
 		defer close(k.stopped)
+		defer keepers.Delete(k.claim.Digest)
 		if k.lost = k.run(ctx, g.asked); k.lost != nil {
 			lose(k.lost)
 		}
@@ -98,7 +106,7 @@ func (k *keeper) run(ctx context.Context, asked time.Time) error {
 		case <-expiry.C:
 		case <-next.C:
 			// The last try may hang, so the next does not depend on its answer.
-			go k.renew(ctx, renewal{asked: time.Now(), backed: queued})
+			go k.renew(ctx, renewal{asked: time.Now(), backed: k.inQueue.Load()})
 			next.Reset(ttl / 6)
 		case r := <-k.answers:
 			switch {
@@ -115,7 +123,7 @@ func (k *keeper) run(ctx context.Context, asked time.Time) error {
 			case !queued:
 				queued = true
 				go k.renew(ctx, renewal{asked: time.Now(), queued: true})
-			case r.backed:
+			case r.backed && k.inQueue.Load():
 				backed = later(backed, r.asked.Add(certain(ttl)))
 			}
 			if r.queued {
@@ -141,12 +149,15 @@ func later(a, b time.Time) time.Time {
 func (k *keeper) renew(ctx context.Context, r renewal) {
 	c := k.claim
 	c.Wait, c.Late = r.queued, r.queued || r.backed
-	if !r.queued {
+	if r.queued {
+		c.Queued = &k.inQueue
+	} else {
 		var cancel context.CancelFunc
 		ctx, cancel = context.WithTimeout(ctx, c.TTL)
 		defer cancel()
 	}
 	r.err = k.store.persist(ctx, func(t *table) error { return t.Extend(ctx, k.store.db, c) })
+	c.SetQueued(false)
 	select {
 	case k.answers <- r:
 	case <-k.stopped:
@@ -173,16 +184,16 @@ func (k *keeper) into(ctx context.Context) context.Context {
 	return context.WithValue(ctx, kept{k.store.db, k.store.defaults.table, k.claim.Key}, k)
 }
 
-// keeperIn returns the running keeper of key that ctx carries, or nil.
-func (s *Store) keeperIn(ctx context.Context, key string) *keeper {
+// keptIn reports whether ctx carries a running keeper of key.
+func (s *Store) keptIn(ctx context.Context, key string) bool {
 	k, ok := ctx.Value(kept{s.db, s.defaults.table, key}).(*keeper)
 	if !ok {
-		return nil
+		return false
 	}
 	select {
 	case <-k.stopped:
-		return nil
+		return false
 	default:
-		return k
+		return true
 	}
 }

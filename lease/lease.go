@@ -26,6 +26,9 @@ type Lease struct {
 // String returns the key and the fence.
 func (l Lease) String() string { return fmt.Sprintf("%s (fence %d)", about(l.Key), l.Fence) }
 
+// GoString keeps the token out of %#v.
+func (l Lease) GoString() string { return l.String() }
+
 // LogValue makes log/slog print the key and the fence.
 func (l Lease) LogValue() slog.Value {
 	return slog.GroupValue(slog.Any("key", l.Key), slog.Int64("fence", l.Fence))

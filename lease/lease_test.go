@@ -240,6 +240,7 @@ func TestBadInputIsRefusedBeforeAnySQL(t *testing.T) {
 func TestPrintedLeaseHasNoToken(t *testing.T) {
 	l := &lease.Lease{Key: key, Token: "secret", Fence: 7}
 	require.Equal(t, `lease "nightly-report" (fence 7)`, fmt.Sprintf("%+v", l))
+	require.NotContains(t, fmt.Sprintf("%#v %#v", l, *l), l.Token)
 	var out bytes.Buffer
 	slog.New(slog.NewJSONHandler(&out, nil)).Info("took", "lease", l)
 	require.Contains(t, out.String(), `"lease":{"key":"nightly-report","fence":7}`)

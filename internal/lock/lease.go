@@ -5,6 +5,7 @@ import (
 	"database/sql"
 	"errors"
 	"strings"
+	"sync/atomic"
 	"time"
 )
 
@@ -31,6 +32,17 @@ type Claim struct {
 	Period time.Duration // of a job that runs once a period, or zero
 	Wait   bool          // queue for a locked row, instead of [ErrRowLocked]
 	Late   bool          // the lease was live when its row was found locked, so only the token counts
+
+	// Queued, if not nil, is set while the connection of a write that waits has
+	// shown that it is at the row, or one statement away from it.
+	Queued *atomic.Bool
+}
+
+// SetQueued sets c.Queued, if there is one.
+func (c Claim) SetQueued(queued bool) {
+	if c.Queued != nil {
+		c.Queued.Store(queued)
+	}
 }
 
 // Verb returns plain, or what takes its place for a job with a period.

@@ -47,7 +47,11 @@ func (l Leases) write(ctx context.Context, db *sql.DB, s lock.Statement, c lock.
 	var err error
 	if c.Wait {
 		// A wait that timed out would lose its place in the queue.
-		rows, err = withLockWait(ctx, db, longLockWait, func(conn *sql.Conn) (int64, error) { return lock.Changed(ctx, conn, s) })
+		rows, err = withLockWait(ctx, db, longLockWait, func(conn *sql.Conn) (int64, error) {
+			c.SetQueued(true)
+			defer c.SetQueued(false)
+			return lock.Changed(ctx, conn, s)
+		})
 	} else {
 		rows, err = lock.Changed(ctx, db, s)
 	}

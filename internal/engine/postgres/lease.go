@@ -167,7 +167,8 @@ func (l Leases) Explain(err error) error {
 	case undefinedTable:
 		return lock.NoLeaseTable(l.table, err)
 	case readOnlyTransaction:
-		return &lock.Failure{Outcome: lock.Replica, Err: err}
+		return &lock.Failure{Outcome: lock.Replica, Err: err,
+			Reason: "the transaction is read-only, or the server is a replica; use a read-write transaction on the primary"}
 	}
 	return err
 }

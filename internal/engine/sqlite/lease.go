@@ -118,7 +118,7 @@ func (l Leases) Acquire(ctx context.Context, db *sql.DB, c lock.Claim) (int64, e
 		return 0, lock.ErrHeld
 	case v.unreleased:
 		if _, err := changeBriefly(ctx, db, l.table.Statement("writable", leaseWritableSQL)); isBusy(err) {
-			return 0, lock.ErrRowLocked
+			return 0, lock.ErrAgain // The writer may be a guard, or have nothing to do with the key.
 		}
 		time.Sleep(leaseHeadStart)
 	}
@@ -163,6 +163,7 @@ func (l Leases) write(ctx context.Context, db *sql.DB, s lock.Statement, c lock.
 	if isBusy(err) {
 		var holds bool
 		if holds, err = l.Holds(ctx, db, c); holds && c.Wait {
+			c.SetQueued(true)
 			return lock.ErrAgain
 		} else if holds {
 			return lock.ErrRowLocked
