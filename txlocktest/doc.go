@@ -9,7 +9,8 @@
 // The expectations serve database/sql, sqlx and GORM, sqlmock's regexp and
 // equality matchers, and contexts with or without a deadline. Each takes the
 // options that the call runs with, the defaults of a Locker or plugin included.
-// A wrong key or mode fails the test, as does NoWait for a call that waits.
+// A wrong key or mode fails the test, as does NoWait for a transaction lock or
+// a Locker.Do that waits.
 //
 // For PostgreSQL and SQLite any sqlmock.New() will do. For MySQL and MariaDB
 // open the mock with [New].

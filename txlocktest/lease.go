@@ -87,8 +87,8 @@ func ExpectLeaseList(mock sqlmock.Sqlmock, leases []lease.Info, opts ...lease.St
 	return e
 }
 
-// WithToken makes any other token fail the test. It panics unless the call
-// takes a token.
+// WithToken makes any other token fail the test; without it, only an empty one
+// does. It panics unless the call takes a token.
 func (e *LeaseExpectation) WithToken(token string) *LeaseExpectation {
 	if e.call != lock.LeaseExtend && e.call != lock.LeaseGuard && e.call != lock.LeaseRelease {
 		panic("txlocktest: WithToken is for Extend, Guard and Release")
@@ -146,7 +146,7 @@ func expectLease(mock sqlmock.Sqlmock, call lock.LeaseCall, c lock.Claim, opts [
 			table = string(opt)
 		}
 	}
-	e := &LeaseExpectation{call: call, token: &leaseArgument{label: "any token"}}
+	e := &LeaseExpectation{call: call, token: &leaseArgument{label: "any token that is not empty"}}
 	for _, step := range engine.LeasesFor(dialect, table).Script(call, c) {
 		args := make([]driver.Value, len(step.Args))
 		for i, arg := range step.Args {
@@ -173,8 +173,11 @@ func leaseRows(row []driver.Value) *sqlmock.Rows {
 	return sqlmock.NewRows(make([]string, len(row))).AddRow(row...)
 }
 
-// leaseArgument matches want, or anything if that is empty, and prints as label.
+// leaseArgument matches want, or else any token but "", and prints as label.
 type leaseArgument struct{ want, label string }
 
-func (a *leaseArgument) Match(v driver.Value) bool { return a.want == "" || v == a.want }
-func (a *leaseArgument) String() string            { return a.label }
+func (a *leaseArgument) Match(v driver.Value) bool {
+	return v == a.want || a.want == "" && v != lock.Digest("")
+}
+
+func (a *leaseArgument) String() string { return a.label }

@@ -147,6 +147,20 @@ func TestWrongLeaseKeyTokenOrCallFailsTheTest(t *testing.T) {
 	})
 }
 
+func TestWrongLeaseTableOrEmptyTokenFailsTheTest(t *testing.T) {
+	eachLeaseMock(t, func(t *testing.T, m leaseMock) {
+		txlocktest.ExpectLeaseLock(m.Sqlmock, leaseKey, append(m.opts, lease.Table("right"))...)
+		_, err := m.store.Lock(t.Context(), leaseKey)
+		require.Error(t, err)
+		require.Error(t, m.ExpectationsWereMet())
+	})
+	eachLeaseMock(t, func(t *testing.T, m leaseMock) {
+		txlocktest.ExpectLeaseRelease(m.Sqlmock, leaseKey, m.opts...)
+		require.Error(t, m.store.Release(t.Context(), leaseKey, ""))
+		require.Error(t, m.ExpectationsWereMet())
+	})
+}
+
 func TestMeaninglessLeaseExpectationPanics(t *testing.T) {
 	db, mock, err := sqlmock.New()
 	require.NoError(t, err)

@@ -30,7 +30,8 @@ func ExpectDoRelease(mock sqlmock.Sqlmock, key txlock.Key) *Expectation {
 	return newCall[txlock.Option](mock, []txlock.Key{key}, nil).expectLong(postgres.ReleaseSQL(id), lock.ReleaseTag(id))
 }
 
-// ExpectSessionLock expects Session.Lock or Session.TryLock.
+// ExpectSessionLock expects Session.Lock or Session.TryLock. It compares the
+// key and the mode, but not whether the call waits.
 func ExpectSessionLock(mock sqlmock.Sqlmock, key txlock.Key, opts ...txlock.SessionOption) *Expectation {
 	c := newCall(mock, []txlock.Key{key}, opts)
 	return c.expectLong(postgres.SessionAttempt(c.request), c.request.SessionTag())
@@ -40,7 +41,7 @@ func ExpectSessionLock(mock sqlmock.Sqlmock, key txlock.Key, opts ...txlock.Sess
 // opts.
 func ExpectSessionUnlock(mock sqlmock.Sqlmock, key txlock.Key, opts ...txlock.SessionOption) *Expectation {
 	c, id := newCall(mock, []txlock.Key{key}, opts), lock.IDOf(key)
-	return c.expectLong(postgres.UnlockSQL(id, c.request.Shared), lock.UnlockTag(id))
+	return c.expectLong(postgres.UnlockSQL(id, c.request.Shared), lock.UnlockTag(id, c.request.Shared))
 }
 
 // ExpectSessionUnlockAll expects Session.UnlockAll or Session.Close while the

@@ -68,3 +68,16 @@ func TestSessionCallsHaveExpectations(t *testing.T) {
 		require.Error(t, s.Lock(b.ctx, account, txlock.Shared))
 	})
 }
+
+func TestWrongUnlockModeFailsTheTest(t *testing.T) {
+	eachBed(t, serverDialects, func(t *testing.T, b bed) {
+		db, mock := b.open()
+		txlocktest.ExpectSessionLock(mock, account)
+		txlocktest.ExpectSessionUnlock(mock, account, txlock.Shared)
+		s, err := txlock.New(db).Session(b.ctx)
+		require.NoError(t, err)
+		require.NoError(t, s.Lock(b.ctx, account))
+		require.Error(t, s.Unlock(b.ctx, account))
+		require.Error(t, mock.ExpectationsWereMet())
+	})
+}

@@ -13,6 +13,9 @@ import (
 
 // ExpectXactLock expects XactLock, WithXactLock or WithXactLockContext of any
 // adapter. Like all expectations here, it panics on an invalid key.
+//
+// On MySQL and MariaDB a key that the transaction already holds is not sent
+// again, so leave it out of later expectations.
 func ExpectXactLock(mock sqlmock.Sqlmock, key txlock.Key, opts ...txlock.Option) *Expectation {
 	return ExpectXactLockAll(mock, []txlock.Key{key}, opts...)
 }

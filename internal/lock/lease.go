@@ -80,9 +80,10 @@ func QuoteTable(name, quote string) LeaseTable {
 func (t LeaseTable) In(text string) string { return strings.ReplaceAll(text, "{table}", string(t)) }
 
 // Statement returns text for t, with a tag as [TagPrefix] describes. Between
-// \Q and \E any SQL and any table's name are a valid regular expression.
+// \Q and \E any SQL and any table's name are a valid regular expression. The
+// tag has a digest of the name, which may not be one.
 func (t LeaseTable) Statement(verb, text string, args ...any) Statement {
-	return Statement{SQL: `/* \Q */ ` + t.In(text) + ` -- \E|txlock:lease-` + verb + ";", Args: args}
+	return Statement{SQL: `/* \Q */ ` + t.In(text) + ` -- \E|txlock:lease-` + verb + ":" + Digest(string(t))[:8] + ";", Args: args}
 }
 
 // Changed runs s and returns its row count.

@@ -50,7 +50,7 @@ func (r Request) SessionTag() string { return Tag("session", r.Shared, r.IDs...)
 func (r Request) HoldTag() string { return Tag("do-"+r.Verb(), r.Shared, r.IDs...) }
 
 // UnlockTag returns the tag of a session's unlock.
-func UnlockTag(id ID) string { return TagPrefix + "unlock:" + id.String() + ";" }
+func UnlockTag(id ID, shared bool) string { return Tag("unlock", shared, id) }
 
 // ReleaseTag returns the tag of the release of Do.
 func ReleaseTag(id ID) string { return TagPrefix + "release:" + id.String() + ";" }

@@ -25,8 +25,8 @@ func (Engine) LockSession(ctx context.Context, conn lock.Conn, req lock.Request)
 }
 
 // UnlockSession undoes one LockSession.
-func (Engine) UnlockSession(ctx context.Context, conn lock.Conn, id lock.ID, _ bool) error {
-	return expectZero(ctx, conn, releaseSQL([]lock.ID{id}, lock.UnlockTag(id)))
+func (Engine) UnlockSession(ctx context.Context, conn lock.Conn, id lock.ID, shared bool) error {
+	return expectZero(ctx, conn, releaseSQL([]lock.ID{id}, lock.UnlockTag(id, shared)))
 }
 
 // UnlockAll drops every named lock of conn.

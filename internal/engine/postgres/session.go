@@ -78,7 +78,7 @@ func (Engine) LockSession(ctx context.Context, conn lock.Conn, req lock.Request)
 
 // UnlockSQL returns the statement that undoes one session lock.
 func UnlockSQL(id lock.ID, shared bool) string {
-	return "SELECT 1 WHERE " + invoke(sessionUnlock, shared, literal(id)) + lock.UnlockTag(id)
+	return "SELECT 1 WHERE " + invoke(sessionUnlock, shared, literal(id)) + lock.UnlockTag(id, shared)
 }
 
 // UnlockSession undoes one LockSession.
