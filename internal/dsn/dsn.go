@@ -4,6 +4,7 @@ package dsn
 import (
 	"errors"
 	"regexp"
+	"slices"
 	"strings"
 
 	"github.com/txlock/txlock/internal/lock"
@@ -56,7 +57,7 @@ func Parse(s string) (Source, error) {
 	return Source{}, errors.New("the database address is in no known form; " + forms)
 }
 
-var errUnescaped = errors.New("the database URL is malformed; check the host and port, and percent-encode any / ? # % or space in the password")
+var errUnescaped = errors.New("the database URL is malformed; check the host and port, and percent-encode any / ? # @ % or space in the password")
 
 // splitsPassword reports whether a URL's authority ends before its @. Part of
 // the password would then pass for the database's name, and be printed as one.
@@ -67,8 +68,37 @@ func splitsPassword(url string) bool {
 		return false
 	}
 	// Only a parameter's value may hold an @, as in ?user=name@server.
-	beforeValues, _, _ := strings.Cut(rest[end:], "=")
-	return strings.Contains(beforeValues, "@")
+	path, query, _ := strings.Cut(rest[end:], "?")
+	beforeValues, _, _ := strings.Cut(query, "=")
+	return strings.Contains(path+beforeValues, "@")
+}
+
+var (
+	encodedColon    = regexp.MustCompile(`(?i)^[a-z:]*//[^:/@]*%3A[^:/@]*(@|%40)`)
+	passwordSetting = regexp.MustCompile(`(?i)(^|[^\w.])((ssl)?password|passwd|pwd)\s*=`)
+)
+
+// checkURL refuses a URL whose password would pass for a name.
+func checkURL(url string) error {
+	switch {
+	case splitsPassword(url):
+		return errUnescaped
+	case encodedColon.MatchString(url):
+		return errors.New("the database URL has %3A in its user name and no password; write a plain : between the two, also if the password is empty")
+	}
+	return nil
+}
+
+// checkPrintable refuses a password in the parts that errors of drivers and servers quote.
+func checkPrintable(params map[string]string, names ...string) error {
+	for key, value := range params {
+		names = append(names, key+"="+value)
+	}
+	if slices.ContainsFunc(names, passwordSetting.MatchString) {
+		return errors.New("the database address has its password inside another setting; " +
+			"look for an empty value before it, or write user:password@host in a URL")
+	}
+	return nil
 }
 
 func sqliteURL(rest string) (Source, error) {

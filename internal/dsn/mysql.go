@@ -28,8 +28,11 @@ func mysqlURL(rest string, dialect lock.Dialect) (Source, error) {
 		return mysqlSource(bare, dialect)
 	}
 	u, err := url.Parse("mysql:" + rest)
-	if err != nil || splitsPassword(rest) {
+	if err != nil {
 		return Source{}, errUnescaped
+	}
+	if err := checkURL(rest); err != nil {
+		return Source{}, err
 	}
 	// The driver splits at the last slash, which may be in loc=Europe/Paris.
 	config, err := mysql.ParseDSN("/?" + strings.ReplaceAll(u.RawQuery, "/", "%2F"))
@@ -52,8 +55,12 @@ func mysqlURL(rest string, dialect lock.Dialect) (Source, error) {
 var errMySQLForm = errors.New("the MySQL address has a malformed part, or a parameter with a value that go-sql-driver/mysql does not accept")
 
 func mysqlSource(s string, dialect lock.Dialect) (Source, error) {
-	if _, err := mysql.ParseDSN(s); err != nil {
+	config, err := mysql.ParseDSN(s)
+	if err != nil {
 		return Source{}, errMySQLForm
+	}
+	if err := checkPrintable(config.Params, config.User, config.Addr, config.DBName); err != nil {
+		return Source{}, err
 	}
 	return Source{Driver: "mysql", DSN: s, Dialect: dialect}, nil
 }

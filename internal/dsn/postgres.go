@@ -4,6 +4,7 @@ import (
 	"errors"
 	"fmt"
 	"regexp"
+	"strings"
 
 	"github.com/jackc/pgx/v5"
 
@@ -15,15 +16,22 @@ import (
 var blamedSetting = regexp.MustCompile("(?s)^.*`: [^`]*?\\b(port|sslmode|sslcert|sslkey|CA file|connect_timeout|target_session_attrs|service|default_query_exec_mode)\\b[^`]*$")
 
 func postgresURL(url string) (Source, error) {
-	if splitsPassword(url) {
-		return Source{}, errUnescaped
+	if err := checkURL(url); err != nil {
+		return Source{}, err
 	}
 	return postgresSource(url)
 }
 
 func postgresSource(s string) (Source, error) {
-	_, err := pgx.ParseConfig(s)
+	config, err := pgx.ParseConfig(s)
 	if err == nil {
+		if err := checkPrintable(config.RuntimeParams, config.User, config.Host, config.Database); err != nil {
+			return Source{}, err
+		}
+		// pgx ends the password at its first @. Only a socket's path may hold one.
+		if strings.Contains(config.Host, "@") && !strings.HasPrefix(config.Host, "/") {
+			return Source{}, errUnescaped
+		}
 		return Source{Driver: "pgx", DSN: s, Dialect: lock.Postgres}, nil
 	}
 	if match := blamedSetting.FindStringSubmatch(err.Error()); match != nil {
