@@ -1,11 +1,13 @@
 package httplock
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
 	"maps"
 	"net/http"
+	"slices"
 )
 
 // maxHeld is the most of a body that is held back while rows are open.
@@ -34,6 +36,7 @@ type response struct {
 
 	stage  stage
 	outer  http.Header // the headers that are not the handler's
+	header http.Header // held back, as it was when the response began
 	status int         // held back; 0 if the handler set none
 	body   []byte      // held back
 	err    error       // why the response was replaced
@@ -107,6 +110,8 @@ func (res *response) succeed() {
 	res.stage = held
 	if !res.tx.cursors.open() {
 		res.finish()
+	} else if res.header == nil {
+		res.header = res.inner.Header().Clone()
 	}
 }
 
@@ -120,6 +125,17 @@ func (res *response) finish() {
 		return
 	}
 	res.stage = passing
+	if res.header != nil {
+		// Headers that were set since then can only be trailers.
+		header := res.inner.Header()
+		late := maps.Clone(header)
+		maps.DeleteFunc(late, func(name string, values []string) bool { return slices.Equal(values, res.header[name]) })
+		setHeader(header, res.header)
+		defer maps.Copy(header, late)
+		if len(res.body) == 0 {
+			res.status = cmp.Or(res.status, http.StatusOK)
+		}
+	}
 	if res.status != 0 {
 		res.inner.WriteHeader(res.status)
 	}

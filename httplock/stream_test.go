@@ -208,3 +208,30 @@ func TestFirstWriteAfterTheRowsCloseCommits(t *testing.T) {
 	}))
 	assert.True(t, body == string(make([]byte, 1<<20))+"end", "the body differs")
 }
+
+func TestHeadersSetAfterAHeldResponseBeganAreOnlyTrailers(t *testing.T) {
+	eachProtocol(t, func(t *testing.T, s *site) {
+		for name, begin := range map[string]func(http.ResponseWriter){
+			"Write":       func(w http.ResponseWriter) { fmt.Fprint(w, "a") },
+			"WriteHeader": func(w http.ResponseWriter) { w.WriteHeader(http.StatusAccepted) },
+			"Flush":       func(w http.ResponseWriter) { assert.NoError(t, http.NewResponseController(w).Flush()) },
+		} {
+			res, _ := s.call(s.locked(func(w http.ResponseWriter, r *http.Request) {
+				row, header := txOf(r).QueryRow("SELECT 1"), w.Header()
+				header.Set("Early", "1")
+				header.Set("Trailer", "Sum")
+				begin(w)
+				header.Del("Early")
+				header.Set("Late", "2")
+				header.Set("Sum", "3")
+				header.Set(http.TrailerPrefix+"Count", "4")
+				fmt.Fprint(w, "")
+				assert.NoError(t, row.Scan(new(int)))
+				fmt.Fprint(w, "b")
+			}))
+			assert.Equal(t, "1", res.Header.Get("Early"), name)
+			assert.Empty(t, res.Header.Get("Late"), name)
+			assert.Equal(t, http.Header{"Sum": {"3"}, "Count": {"4"}}, res.Trailer, name)
+		}
+	})
+}
