@@ -14,8 +14,9 @@ import (
 // poll is how often a command that is being stopped is checked for survivors.
 const poll = 10 * time.Millisecond
 
-// catch subscribes to signals, except those that were ignored at the start:
-// under nohup the command must inherit that.
+// catch subscribes to signals. It leaves SIGHUP and SIGINT alone if they were
+// ignored at the start, as under nohup, so that the command inherits that. For
+// the other relayed signals Go's runtime has put its own handler in place.
 func catch(signals ...os.Signal) <-chan os.Signal {
 	caught := make(chan os.Signal, 16)
 	for _, sig := range signals {
@@ -77,24 +78,9 @@ func start(argv []string, attributes *syscall.SysProcAttr) (*os.Process, error) 
 	return process, nil
 }
 
-// await reports how process ends. It must be a child that nothing else awaits.
-func await(process *os.Process) <-chan syscall.WaitStatus {
-	ended := make(chan syscall.WaitStatus, 1)
-	go func() {
-		state, err := process.Wait()
-		if err != nil {
-			panic(err)
-		}
-		ended <- state.Sys().(syscall.WaitStatus)
-	}()
-	return ended
-}
-
 // A family is a running command with those of its descendants that the
 // platform can find.
 type family interface {
-	// relay passes a signal to the command, unless the terminal has done so.
-	relay(sig os.Signal)
 	// signal sends sig to every member, and reports whether it reached any.
 	// Signal 0 only checks.
 	signal(sig syscall.Signal) bool
@@ -102,21 +88,17 @@ type family interface {
 
 // supervise returns the command's outcome, and stops its family when held ends.
 // The server frees a silent holder's lock a loss timeout after that.
-func supervise(held context.Context, f family, ended <-chan syscall.WaitStatus, signals <-chan os.Signal, lossTimeout time.Duration) error {
-	for {
-		select {
-		case sig := <-signals:
-			f.relay(sig)
-		case <-held.Done():
+func supervise(held context.Context, f family, ended <-chan syscall.WaitStatus, lossTimeout time.Duration) error {
+	select {
+	case <-held.Done():
+		stop(f, lossTimeout/2)
+		return failure{code: exitLost}
+	case status := <-ended:
+		// A shell that dies of a signal leaves its current step running.
+		if status.Signaled() {
 			stop(f, lossTimeout/2)
-			return failure{code: exitLost}
-		case status := <-ended:
-			// A shell that dies of a signal leaves its current step running.
-			if status.Signaled() {
-				stop(f, lossTimeout/2)
-			}
-			return outcomeOf(status)
 		}
+		return outcomeOf(status)
 	}
 }
 

@@ -14,7 +14,7 @@ type group struct {
 	own     bool
 }
 
-func startFamily(argv []string) (family, *os.Process, error) {
+func startFamily(argv []string) (group, *os.Process, error) {
 	terminal, err := os.Open("/dev/tty")
 	g := group{own: err != nil}
 	if !g.own {
@@ -24,6 +24,7 @@ func startFamily(argv []string) (family, *os.Process, error) {
 	return g, g.command, err
 }
 
+// relay passes a signal to the command, unless the terminal has done so.
 func (g group) relay(sig os.Signal) {
 	if g.own || !onKeyboard(sig) {
 		_ = g.command.Signal(sig) // It may have just ended.
@@ -36,3 +37,7 @@ func (g group) signal(sig syscall.Signal) bool {
 	}
 	return g.command.Signal(sig) == nil
 }
+
+// onKeyboard reports whether a terminal sends sig, which it does to a whole
+// process group. Many programs take a second Ctrl-C as "skip the clean-up".
+func onKeyboard(sig os.Signal) bool { return sig == syscall.SIGINT || sig == syscall.SIGQUIT }

@@ -5,7 +5,9 @@ import (
 	"errors"
 	"fmt"
 	"os"
+	"os/signal"
 	"runtime"
+	"runtime/debug"
 	"strconv"
 	"syscall"
 	"time"
@@ -20,7 +22,9 @@ import (
 // Its arguments are a pipe's descriptor, the loss timeout and the command. Each
 // byte on the pipe is a signal to relay, or one of the orders below.
 const (
-	guardName = "txlock-guard"
+	// Were "txlock" in the name, pkill -f txlock would signal both processes, which
+	// relay takes for a signal to the group.
+	guardName = "lock-guard"
 
 	orderCarryOn = 0
 	orderStop    = 255
@@ -28,6 +32,10 @@ const (
 
 // launch runs argv under a guard, until it ends or held does.
 func launch(held context.Context, argv []string, signals <-chan os.Signal, lossTimeout time.Duration) error {
+	tree, err := newTree()
+	if err != nil {
+		return err
+	}
 	process, orders, err := startGuard(argv, lossTimeout)
 	if err != nil {
 		return failf(exitCannotRun, "cannot start the process that guards the command: %v", err)
@@ -35,11 +43,14 @@ func launch(held context.Context, argv []string, signals <-chan os.Signal, lossT
 	defer orders.Close()
 	pulse := time.NewTicker(lossTimeout / 8)
 	defer pulse.Stop()
-	ended, lost := await(process), held.Done()
+	ended, lost := reap(process), held.Done()
 	for {
 		var order byte = orderCarryOn
 		select {
 		case status := <-ended:
+			if status.Signaled() { // The guard died, and left the family to this process.
+				kill(tree)
+			}
 			return outcomeOf(status)
 		case <-lost:
 			order, lost = orderStop, nil
@@ -80,16 +91,26 @@ func guard(args []string) error {
 		return err
 	}
 	syscall.CloseOnExec(fd)
-	// The parent-death signal comes when the thread that forked ends.
-	runtime.LockOSThread()
-	tree, ended, err := startTree(args[2:])
+	// A crash must end in a signal, as exit code 2 would pass for the command's.
+	debug.SetTraceback("crash")
+	tree, err := newTree()
 	if err != nil {
 		return err
 	}
+	withstandSignals()
+	// The parent-death signal comes when the thread that forked ends.
+	runtime.LockOSThread()
+	command, err := start(args[2:], &syscall.SysProcAttr{Pdeathsig: syscall.SIGKILL})
+	if err != nil {
+		return err
+	}
+	// While it is caught, a write from the background under "stty tostop" would spin.
+	signal.Ignore(syscall.SIGTTOU)
 	held, lose := context.WithCancelCause(context.Background())
 	defer lose(nil)
 	silence := time.AfterFunc(lossTimeout, func() { lose(errHolderSilent) })
 	signals := make(chan os.Signal, 16)
+	go relay(signals, command)
 	go func() {
 		orders, order := os.NewFile(uintptr(fd), "orders"), []byte{0}
 		for {
@@ -111,7 +132,7 @@ func guard(args []string) error {
 			}
 		}
 	}()
-	outcome := supervise(held, tree, ended, signals, lossTimeout)
+	outcome := supervise(held, tree, reap(command), lossTimeout)
 	if errors.Is(context.Cause(held), errHolderSilent) {
 		return errHolderSilent
 	}

@@ -6,6 +6,7 @@ import (
 	"context"
 	"errors"
 	"os"
+	"syscall"
 	"time"
 )
 
@@ -15,7 +16,25 @@ func launch(held context.Context, argv []string, signals <-chan os.Signal, lossT
 	if err != nil {
 		return err
 	}
-	return supervise(held, f, await(process), signals, lossTimeout)
+	go func() {
+		for sig := range signals {
+			f.relay(sig)
+		}
+	}()
+	return supervise(held, f, await(process), lossTimeout)
+}
+
+// await reports how process ends. It must be a child that nothing else awaits.
+func await(process *os.Process) <-chan syscall.WaitStatus {
+	ended := make(chan syscall.WaitStatus, 1)
+	go func() {
+		state, err := process.Wait()
+		if err != nil {
+			panic(err)
+		}
+		ended <- state.Sys().(syscall.WaitStatus)
+	}()
+	return ended
 }
 
 // Only Linux has a guard process.

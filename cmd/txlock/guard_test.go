@@ -143,8 +143,7 @@ func TestDaemonOfAFinishedCommandRunsOnWithoutTheLock(t *testing.T) {
 func TestHangupStaysIgnoredUnderNohup(t *testing.T) {
 	d := testdb.New(t, testdb.PostgresPgx)
 	p := prepare(t, d.URL, script("kill -HUP $$; echo survived", "job")...)
-	p.Path, p.Args = "/bin/sh", append([]string{"sh", "-c", `trap '' HUP; exec "$@"`, "sh"}, p.Args...)
-	p.start(t).exits(t, 0).says(t, "survived")
+	p.after("trap '' HUP").start(t).exits(t, 0).says(t, "survived")
 }
 
 func TestCommandHasTheTerminalAndGetsOneQuitSignal(t *testing.T) {

@@ -4,9 +4,9 @@ import (
 	"bytes"
 	"errors"
 	"os"
+	"slices"
 	"strconv"
 	"syscall"
-	"time"
 
 	"golang.org/x/sys/unix"
 )
@@ -14,55 +14,39 @@ import (
 // tree is the family of all this process's descendants. It needs no process
 // group of its own, so the terminal and job control work as without txlock.
 type tree struct {
-	command *os.Process
-	typed   <-chan os.Signal // the keyboard signals that this process got itself
+	strangers []int // children that came with this process, as a shell's >(logger) does
 }
 
-func startTree(argv []string) (tree, <-chan syscall.WaitStatus, error) {
-	// Orphans become this process's children, and so stay in the tree.
+// newTree has orphans become this process's children, and so stay in the tree.
+func newTree() (tree, error) {
 	if err := unix.Prctl(unix.PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0); err != nil {
-		return tree{}, nil, failf(exitCannotRun, "cannot keep track of the command's children: %v", err)
+		return tree{}, failf(exitCannotRun, "cannot keep track of the command's children: %v", err)
 	}
-	catch(relayed...) // A signal to the whole process group must not end the guard.
-	t := tree{typed: catch(syscall.SIGINT, syscall.SIGQUIT)}
-	var err error
-	if t.command, err = start(argv, &syscall.SysProcAttr{Pdeathsig: syscall.SIGKILL}); err != nil {
-		return tree{}, nil, err
-	}
+	return tree{childrenByParent()[os.Getpid()]}, nil
+}
+
+// reap reports how child ends. It awaits all others too, as a zombie would pass
+// for a survivor.
+func reap(child *os.Process) <-chan syscall.WaitStatus {
 	ended := make(chan syscall.WaitStatus, 1)
 	go func() {
 		for {
 			var status syscall.WaitStatus
 			pid, err := syscall.Wait4(-1, &status, 0, nil)
-			if pid == t.command.Pid {
+			if pid == child.Pid {
 				ended <- status
 			} else if errors.Is(err, syscall.ECHILD) {
 				return
 			}
 		}
 	}()
-	return t, ended, nil
+	return ended
 }
 
-// echo is how long the guard's own copy of a signal may lag behind the holder's.
-const echo = 100 * time.Millisecond
-
-func (t tree) relay(sig os.Signal) {
-	if onKeyboard(sig) {
-		select {
-		case <-t.typed:
-			if group, _ := syscall.Getpgid(t.command.Pid); group == syscall.Getpgrp() {
-				return
-			}
-		case <-time.After(echo):
-		}
-	}
-	_ = t.command.Signal(sig) // It may have just ended.
-}
-
-func (tree) signal(sig syscall.Signal) (reached bool) {
+func (t tree) signal(sig syscall.Signal) (reached bool) {
 	children := childrenByParent()
-	for queue := children[os.Getpid()]; len(queue) > 0; queue = queue[1:] {
+	queue := slices.DeleteFunc(children[os.Getpid()], func(pid int) bool { return slices.Contains(t.strangers, pid) })
+	for ; len(queue) > 0; queue = queue[1:] {
 		reached = syscall.Kill(queue[0], sig) == nil || reached
 		queue = append(queue, children[queue[0]]...)
 		delete(children, queue[0])

@@ -13,7 +13,7 @@ var relayed = []os.Signal{os.Interrupt, syscall.SIGTERM}
 // tree is a command and the descendants that taskkill finds.
 type tree struct{ command *os.Process }
 
-func startFamily(argv []string) (family, *os.Process, error) {
+func startFamily(argv []string) (tree, *os.Process, error) {
 	command, err := start(argv, nil)
 	return tree{command}, command, err
 }
