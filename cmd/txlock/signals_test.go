@@ -65,14 +65,20 @@ func TestDeadGuardsCommandIsDeadBeforeTheLockMovesOn(t *testing.T) {
 
 func TestSignalToTheGroupReachesTheCommandOnce(t *testing.T) {
 	d := testdb.New(t, testdb.PostgresPgx)
-	const listen = `trap '' TERM; sleep 200 & trap 'echo term' TERM; trap 'echo hello' USR2; trap 'kill -9 $!; exit 0' USR1
-		echo ready; until wait $!; do :; done`
+	const listen = `trap '' TERM; sleep 200 & trap 'echo term' TERM; trap 'echo hello' USR2; trap 'echo bye' USR1
+		trap 'kill -9 $!; exit 0' QUIT; echo ready; until wait $!; do :; done`
 	for _, command := range [][]string{{"sh"}, {"setsid", "sh"}} {
 		args := append(append([]string{"run", "--loss-timeout=30s", "job", "--"}, command...), "-c", listen)
 		p := spawn(t, d.URL, args...).says(t, "ready").send(t, syscall.SIGUSR2).says(t, "hello")
+		// The holder waits until the command has its own signal, as two at once would merge.
+		p.send(t, syscall.SIGSTOP)
 		require.NoError(t, syscall.Kill(-p.Process.Pid, syscall.SIGTERM))
+		if command[0] == "sh" {
+			p.says(t, "term")
+		}
+		p.send(t, syscall.SIGCONT)
 		// Signals are relayed in order, so a second SIGTERM would come before this.
-		p.says(t, "term").send(t, syscall.SIGUSR1).exits(t, 0)
-		assert.Equal(t, "ready\nhello\nterm\n", p.stdout.String(), command)
+		p.says(t, "term").send(t, syscall.SIGUSR1).says(t, "bye").send(t, syscall.SIGQUIT).exits(t, 0)
+		assert.Equal(t, "ready\nhello\nterm\nbye\n", p.stdout.String(), command)
 	}
 }
