@@ -14,7 +14,7 @@ const grace = 2 * time.Second
 // leash is the context of the statements that take a lock. A driver closes the
 // connection when a statement's context ends, so a deadline must not end it:
 // the server's timeout does that job. It ends only if the caller cancels or
-// the server stays silent, and after [leash.drop] not even then.
+// the server stays silent.
 type leash struct {
 	ctx    context.Context
 	cancel context.CancelFunc
@@ -24,36 +24,38 @@ type leash struct {
 	timer   *time.Timer
 }
 
-func newLeash(caller context.Context, until time.Time) *leash {
-	l := &leash{ctx: caller, cancel: func() {}, caller: caller}
-	if caller.Done() == nil && until.IsZero() {
-		return l
+// newLeash returns the leash for a wait until then. Without a limit there is no
+// deadline to keep from the driver, and the caller's own context serves.
+func newLeash(caller context.Context, until time.Time) leash {
+	if until.IsZero() {
+		return leash{ctx: caller, cancel: func() {}, caller: caller}
 	}
-	l.ctx, l.cancel = context.WithCancel(context.WithoutCancel(caller))
+	ctx, cancel := context.WithCancel(context.WithoutCancel(caller))
+	l := leash{ctx: ctx, cancel: cancel, caller: caller, timer: time.AfterFunc(max(0, time.Until(until))+grace, cancel)}
 	if caller.Done() != nil {
 		l.unwatch = context.AfterFunc(caller, func() {
-			if l.canceled() || until.IsZero() {
-				l.cancel()
+			if canceled(caller) {
+				cancel()
 			}
 		})
-	}
-	if !until.IsZero() {
-		l.timer = time.AfterFunc(max(0, time.Until(until))+grace, l.cancel)
 	}
 	return l
 }
 
-func (l *leash) canceled() bool { return errors.Is(l.caller.Err(), context.Canceled) }
+func canceled(ctx context.Context) bool { return errors.Is(ctx.Err(), context.Canceled) }
 
 // drop stops watching, and returns what became of the statements that ended
-// with err. If it returns nil, only cancel can end the context.
-func (l *leash) drop(err error) error {
+// with err.
+func (l leash) drop(err error) error {
 	silent := l.timer != nil && !l.timer.Stop()
-	ended := l.unwatch != nil && !l.unwatch() && (l.canceled() || l.timer == nil)
+	if l.unwatch != nil {
+		l.unwatch()
+	}
 	switch {
 	case silent:
 		return &lock.Failure{Outcome: lock.TimedOut, Aborted: true, Dirty: true, Reason: "the server did not answer in time"}
-	case ended && err == nil:
+	case err == nil && (canceled(l.caller) || l.ctx.Err() != nil):
+		// A driver may close the connection for that even after its answer.
 		return &lock.Failure{Aborted: true, Dirty: true, Err: l.caller.Err()}
 	}
 	return err

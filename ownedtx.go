@@ -37,7 +37,7 @@ func (l *Locker) begin(ctx context.Context, a *attempt) (*ownedTx, error) {
 	if err != nil {
 		return nil, err
 	}
-	a.request.Owned = true
+	a.request.Owned, a.request.AllowStale = true, false
 	t, e := new(ownedTx), engine.For(d)
 	return t, l.inTurn(wait, a, e, func(req lock.Request) error {
 		if !req.Try && !await(wait, func() <-chan struct{} { return l.behindJob(req.IDs, req.Shared && e.Shares()) }) {

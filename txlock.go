@@ -103,7 +103,7 @@ func xactLock(ctx context.Context, tx Tx, keys []Key, s settings) error {
 		}
 		err = l.drop(err)
 		// Whether a cancellation closes the connection depends on its moment.
-		if f := lock.FailureOf(err); f != nil && f.Aborted && l.canceled() {
+		if f := lock.FailureOf(err); f != nil && f.Aborted && canceled(ctx) {
 			err = &lock.Failure{Outcome: f.Outcome, Reason: f.Reason, Err: f.Err, Aborted: !engine.Survived(ctx, lock.SQL(tx))}
 		}
 	}

@@ -43,7 +43,9 @@ func ExpectTransact(mock sqlmock.Sqlmock, key txlock.Key, opts ...txlock.Transac
 // ExpectTransactAll is [ExpectTransact] for Locker.TransactAll.
 func ExpectTransactAll(mock sqlmock.Sqlmock, keys []txlock.Key, opts ...txlock.TransactOption) *Expectation {
 	mock.ExpectBegin()
-	e := newCall(mock, keys, opts).expectXact()
+	c := newCall(mock, keys, opts)
+	c.request.Owned = true
+	e := c.expectXact()
 	e.cleanUp = func() { mock.ExpectRollback() }
 	return e
 }

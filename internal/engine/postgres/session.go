@@ -11,7 +11,7 @@ import (
 const (
 	// liftTransactionTimeout is a condition that is never true. The setting
 	// exists from PostgreSQL 17.
-	liftTransactionTimeout = "coalesce(current_setting('transaction_timeout', true), '0') <> '0' AND set_config('transaction_timeout', '0', true) IS NULL"
+	liftTransactionTimeout = "current_setting('transaction_timeout', true) IS NOT NULL AND set_config('transaction_timeout', '0', true) IS NULL"
 	// liftTimeouts keeps the server's own limits from ending a long wait.
 	liftTimeouts = "SELECT set_config('statement_timeout', '0', true), " + liftTransactionTimeout + "; "
 

@@ -2,7 +2,6 @@ package postgres
 
 import (
 	"strconv"
-	"strings"
 
 	"github.com/txlock/txlock/internal/lock"
 )
@@ -17,8 +16,11 @@ const (
 )
 
 const (
-	attemptOpen  = "SELECT generate_series(1, CASE WHEN pg_is_in_recovery() THEN 2"
-	attemptStale = " WHEN current_setting('transaction_isolation') IN ('repeatable read', 'serializable') THEN 3"
+	isReplica = "pg_is_in_recovery()"
+	isStale   = "current_setting('transaction_isolation') NOT LIKE 'read %'" // committed or uncommitted
+
+	attemptOpen  = "SELECT generate_series(1, CASE WHEN " + isReplica + " THEN 2"
+	attemptStale = " WHEN " + isStale + " THEN 3"
 	attemptClose = " END)"
 
 	xactLock      = "pg_advisory_xact_lock"
@@ -48,14 +50,14 @@ func invoke(function string, shared bool, args string) string {
 	return function + "(" + args + ")"
 }
 
-// literal renders id as a lock function's arguments. The casts keep the most
-// negative numbers, which overflow before a "::".
+// literal renders id as a lock function's arguments. The quotes keep the most
+// negative numbers, which overflow before they are negated.
 func literal(id lock.ID) string {
 	if id.Pair {
 		a, b := id.Halves()
-		return "CAST(" + strconv.Itoa(int(a)) + " AS int4), CAST(" + strconv.Itoa(int(b)) + " AS int4)"
+		return "'" + strconv.Itoa(int(a)) + "', '" + strconv.Itoa(int(b)) + "'"
 	}
-	return "CAST(" + id.String() + " AS int8)"
+	return "'" + id.String() + "'"
 }
 
 // array renders ids as an array's text, and counts those that are not pairs.
@@ -102,44 +104,71 @@ func limit(req lock.Request) string {
 }
 
 // shape is all that the text of a transaction lock's first statement depends on.
-type shape struct{ many, pair, shared, try, allowStale bool }
+type shape struct{ many, pair, shared, try, allowStale, owned bool }
 
 func shapeOf(req lock.Request) shape {
 	many := len(req.IDs) > 1
-	return shape{many, !many && req.IDs[0].Pair, req.Shared, req.Try, req.AllowStale}
+	return shape{many, !many && req.IDs[0].Pair, req.Shared, req.Try, req.AllowStale, req.Owned}
 }
 
-// attempt renders the checks and the lock as one statement. Where blocks is
-// true it waits. Otherwise it tries one key, and leaves several alone, since
-// a failed try would keep the keys before it.
-func (s shape) attempt(blocks, keys, singles string) string {
-	var b strings.Builder
-	b.WriteString(attemptOpen)
-	if !s.allowStale {
-		b.WriteString(attemptStale)
+// terse reports whether the attempt selects no row for a refusal, as for a busy
+// key, so that [shape.checks] has to follow. That spares the commonest call
+// generate_series, which costs a short transaction 2%.
+func (s shape) terse() bool { return !s.many && !s.try && !s.owned }
+
+// checks renders the start of an attempt, which selects the refusals.
+func (s shape) checks() string {
+	if s.allowStale {
+		return attemptOpen
 	}
+	return attemptOpen + attemptStale
+}
+
+// blocking renders the end of an attempt that waits.
+func (s shape) blocking(keys, singles string) string {
 	if s.many {
-		b.WriteString(" WHEN NOT " + blocks + " THEN 0 WHEN (SELECT count(1) FROM (" + overArray("", xactLock, s.shared, keys, singles) + ") AS locks) > 0 THEN 1")
-	} else {
-		b.WriteString(" WHEN NOT " + blocks + " THEN CAST(" + invoke(xactTry, s.shared, keys) + " AS int4) WHEN " + invoke(xactLock, s.shared, keys) + " IS NOT NULL THEN 1")
+		return " WHEN (SELECT count(1) FROM (" + overArray("", xactLock, s.shared, keys, singles) + ") AS locks) > 0 THEN 1" + attemptClose
 	}
-	b.WriteString(attemptClose)
-	return b.String()
+	return " WHEN " + invoke(xactLock, s.shared, keys) + " IS NOT NULL THEN 1" + attemptClose
 }
 
-// bound holds the attempt of every shape, with parameters for all that varies.
+// trying renders the outcome of an attempt that does not wait. It leaves several
+// keys alone, since a failed try would keep the keys before it.
+func (s shape) trying(keys string) string {
+	if s.many {
+		return "0"
+	}
+	return "CAST(" + invoke(xactTry, s.shared, keys) + " AS int4)"
+}
+
+// withParameters renders the checks and the lock as one statement. It waits if
+// its first parameter is true.
+func (s shape) withParameters() string {
+	const blocks = "CAST($1 AS bool)"
+	keys := "CAST($2 AS int8)"
+	switch {
+	case s.many:
+		keys = "CAST($2 AS text)"
+	case s.pair:
+		keys = "CAST($2 AS int4), CAST($3 AS int4)"
+	}
+	if !s.terse() {
+		return s.checks() + " WHEN NOT " + blocks + " THEN " + s.trying(keys) + s.blocking(keys, "CAST($3 AS int8)")
+	}
+	refused := isReplica
+	if !s.allowStale {
+		refused += " OR " + isStale
+	}
+	return "SELECT WHERE CASE WHEN " + refused + " THEN false WHEN " + blocks + " THEN " + invoke(xactLock, s.shared, keys) +
+		" IS NOT NULL ELSE " + invoke(xactTry, s.shared, keys) + " END"
+}
+
+// bound holds the attempt of every shape.
 var bound = func() map[shape]string {
 	texts := make(map[shape]string)
-	for bits := range 1 << 5 {
-		s := shape{bits&1 != 0, bits&2 != 0, bits&4 != 0, bits&8 != 0, bits&16 != 0}
-		keys := "CAST($2 AS int8)"
-		switch {
-		case s.many:
-			keys = "CAST($2 AS text)"
-		case s.pair:
-			keys = "CAST($2 AS int4), CAST($3 AS int4)"
-		}
-		texts[s] = s.attempt("CAST($1 AS bool)", keys, "CAST($3 AS int8)") + lock.Tag(lock.Request{Try: s.try}.Verb(), s.shared)
+	for bits := range 1 << 6 {
+		s := shape{bits&1 != 0, bits&2 != 0, bits&4 != 0, bits&8 != 0, bits&16 != 0, bits&32 != 0}
+		texts[s] = s.withParameters() + lock.Tag(lock.Request{Try: s.try}.Verb(), s.shared)
 	}
 	return texts
 }()
@@ -159,12 +188,16 @@ func Attempt(req lock.Request) lock.Statement {
 	return lock.Statement{SQL: bound[s], Args: []any{req.Blocks(), req.IDs[0].N}}
 }
 
-// inlineAttempt is Attempt without arguments.
+// inlineAttempt is Attempt without arguments. The server plans it each time, so
+// it has only the branch that applies.
 func inlineAttempt(req lock.Request) string {
-	s, blocks := shapeOf(req), strconv.FormatBool(req.Blocks())
-	if !s.many {
-		return s.attempt(blocks, literal(req.IDs[0]), "")
+	s := shapeOf(req)
+	switch {
+	case !req.Blocks():
+		return s.checks() + " ELSE " + s.trying(literal(req.IDs[0])) + attemptClose
+	case !s.many:
+		return s.checks() + s.blocking(literal(req.IDs[0]), "")
 	}
 	keys, singles := array(req.IDs)
-	return s.attempt(blocks, "'"+keys+"'", strconv.FormatInt(singles, 10))
+	return s.checks() + s.blocking("'"+keys+"'", strconv.FormatInt(singles, 10))
 }

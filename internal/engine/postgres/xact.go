@@ -29,7 +29,11 @@ func attempt(ctx context.Context, tx lock.Conn, req lock.Request) (int64, error)
 		return call.Rows, nil
 	}
 	first := Attempt(req)
-	return tx.Exec(ctx, first.SQL, first.Args...)
+	rows, err := tx.Exec(ctx, first.SQL, first.Args...)
+	if s := shapeOf(req); err == nil && rows == rowsBusy && s.terse() {
+		return tx.Exec(ctx, s.checks()+attemptClose)
+	}
+	return rows, err
 }
 
 // Locks and SET LOCAL survive RELEASE; ROLLBACK TO undoes both.
