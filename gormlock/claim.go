@@ -41,9 +41,9 @@ func Claim[T any](query *gorm.DB, limit int, fn func(tx *gorm.DB, rows []T) erro
 	batch := func(db *gorm.DB) *gorm.DB { return db.Limit(limit) }
 	return rowlock.Claim(query.Statement.Context, pool, familyOf(query), pool.BeginTx, func(ctx context.Context, inner *sql.Tx) (int, error) {
 		tx := handleOn(ctx, query, inner)
-		// Clauses sheds the conditions that a NewDB session hides, and WithContext copies the rest.
-		selecting := query.Clauses().WithContext(ctx)
-		selecting.Statement.ConnPool = tx.Statement.ConnPool
+		// Clauses sheds the conditions that a NewDB session hides, and Session copies the rest.
+		selecting := query.Clauses().Session(&gorm.Session{Initialized: true})
+		selecting.Statement.Context, selecting.Statement.ConnPool = ctx, tx.Statement.ConnPool
 		var rows []T
 		if err := claiming(selecting).Scopes(batch).Find(&rows).Error; err != nil || len(rows) == 0 {
 			return 0, err

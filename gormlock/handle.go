@@ -84,8 +84,8 @@ func familyOf(db *gorm.DB) lock.Dialect { return engine.OfName(db.Name()) }
 // conditions.
 func handleOn(ctx context.Context, db *gorm.DB, tx *sql.Tx) *gorm.DB {
 	// NewDB alone only hides the old statement, which WithContext would bring back.
-	handle := db.Session(&gorm.Session{NewDB: true, Context: ctx, Initialized: true})
-	handle.Statement.ConnPool = tx
+	handle := db.Session(&gorm.Session{NewDB: true, Initialized: true})
+	handle.Statement.Context, handle.Statement.ConnPool = ctx, tx
 	if cache, ok := db.Statement.ConnPool.(*gorm.PreparedStmtDB); ok {
 		handle.Statement.ConnPool = &gorm.PreparedStmtTX{Tx: tx, PreparedStmtDB: cache}
 	}
