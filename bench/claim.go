@@ -68,10 +68,7 @@ func draining(backlog int, fill func(context.Context) error, take taker) trial {
 	}
 }
 
-func backlogFor(batch int) int { return 400 + 100*batch }
-
-func (l *lab) drainJobs(batch int, take taker) trial {
-	backlog := backlogFor(batch)
+func (l *lab) drainJobs(backlog int, take taker) trial {
 	return draining(backlog, func(ctx context.Context) error {
 		return l.exec(ctx, "TRUNCATE jobs", fmt.Sprintf("INSERT INTO jobs SELECT generate_series(1, %d), '{}'", backlog), "ANALYZE jobs")
 	}, take)
@@ -82,13 +79,14 @@ func claims(ctx context.Context, l *lab) error {
 		return err
 	}
 	for _, batch := range []int{1, 50} {
+		backlog := 200 + 100*batch
 		for _, adapter := range []struct {
 			name   string
 			takers func(batch int) (ours, byHand taker)
 		}{{"sqlx", l.sqlxTakers}, {"GORM", l.gormTakers}} {
 			ours, byHand := adapter.takers(batch)
 			label := fmt.Sprintf("Claim, batches of %d, %s", batch, adapter.name)
-			if err := l.compare(ctx, l.drainJobs(batch, ours), l.drainJobs(batch, byHand), row{label: label, target: 0.95}); err != nil {
+			if err := l.compare(ctx, l.drainJobs(backlog, ours), l.drainJobs(backlog, byHand), row{label: label, target: 0.95}); err != nil {
 				return err
 			}
 		}
@@ -169,8 +167,18 @@ func (l *lab) besideGue(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	backlog := backlogFor(1)
-	theirs := draining(backlog, func(ctx context.Context) error {
+	for _, c := range []struct{ batch, backlog int }{{1, 300}, {1, 3000}, {50, 3000}} {
+		ours, _ := l.sqlxTakers(c.batch)
+		label := fmt.Sprintf("Claim of %d beside gue, backlog of %d", c.batch, c.backlog)
+		if err := l.compare(ctx, l.drainJobs(c.backlog, ours), l.drainGue(c.backlog, client), row{label: label, target: 1}); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func (l *lab) drainGue(backlog int, client *gue.Client) trial {
+	return draining(backlog, func(ctx context.Context) error {
 		jobs := make([]*gue.Job, backlog)
 		for i := range jobs {
 			jobs[i] = &gue.Job{Type: "bench", Args: []byte("{}")}
@@ -183,6 +191,4 @@ func (l *lab) besideGue(ctx context.Context) error {
 		}
 		return 1, errors.Join(j.Delete(ctx), j.Done(ctx))
 	})
-	ours, _ := l.sqlxTakers(1)
-	return l.compare(ctx, l.drainJobs(1, ours), theirs, row{label: "Claim, batches of 1, beside gue", target: 1})
 }

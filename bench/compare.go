@@ -79,12 +79,12 @@ func median(values []float64) (low, middle, high float64) {
 // An op is one unit of work, on the account and key with the given number.
 type op func(ctx context.Context, id int64) error
 
-// serially returns a trial in which one caller repeats work for 10 ms.
+// serially returns a trial in which one caller repeats work for 2 ms.
 func serially(work op) trial {
 	id := int64(0)
 	return func(ctx context.Context) ([]float64, error) {
 		start, n := time.Now(), 0
-		for ; time.Since(start) < 10*time.Millisecond; n++ {
+		for ; time.Since(start) < 2*time.Millisecond; n++ {
 			id = (id + 1) % accounts
 			if err := work(ctx, id); err != nil {
 				return nil, err
