@@ -68,7 +68,8 @@ func TestBrokenConnectionStopsTheCommand(t *testing.T) {
 		pids := holder.pids(t)
 		proxy.Cut()
 		holder.exits(t, exitLost).says(t, "terminated")
-		assert.Regexp(t, `^txlock: lock "job": the lock was lost.*stopped\n$`, holder.stderr.String())
+		// The shell shares stderr, and may report the end of its sleep there.
+		assert.Regexp(t, `^(Terminated\n)?txlock: lock "job": the lock was lost.*stopped\n$`, holder.stderr.String())
 		assertGone(t, pids)
 	})
 }
