@@ -25,6 +25,7 @@ type benchmark struct {
 
 var benchmarks = []benchmark{
 	{"xact", true, xactLock},
+	{"cost", false, costs},
 	{"timeout", false, xactTimeout},
 	{"all", false, xactLockAll},
 	{"transact", true, transact},

@@ -65,13 +65,14 @@ func (l *lab) byHand(db *sql.DB, work step) op {
 	}
 }
 
+func viaXactLock(ctx context.Context, tx *sql.Tx, id int64) error {
+	return txlock.XactLock(ctx, tx, txlock.ID(id))
+}
+
 func xactLock(ctx context.Context, l *lab) error {
 	target := l.onPostgres(0.97)
-	ours := inTx(l.near.usual, func(ctx context.Context, tx *sql.Tx, id int64) error {
-		return txlock.XactLock(ctx, tx, txlock.ID(id))
-	}, l.update)
 	return errors.Join(
-		l.race(ctx, "XactLock, database/sql", target, ours, l.byHand(l.near.usual, l.update)),
+		l.race(ctx, "XactLock, database/sql", target, inTx(l.near.usual, viaXactLock, l.update), l.byHand(l.near.usual, l.update)),
 		l.race(ctx, "XactLock, sqlx", target, l.viaSqlx(false), l.viaSqlx(true)),
 		l.race(ctx, "XactLock, GORM", target, l.viaGORM(false), l.viaGORM(true)))
 }
