@@ -118,7 +118,7 @@ func TestDoOutlastsTheServersTimeouts(t *testing.T) {
 		var next func() error
 		require.NoError(t, txlock.New(db).Do(t.Context(), key, func(ctx context.Context) error {
 			next = async(t, func() error { return txlock.New(db).Do(t.Context(), key, idle) })
-			require.Never(t, func() bool { return !w.Held(key) }, 2500*time.Millisecond, 100*time.Millisecond)
+			w.StaysHeld(key, 2500*time.Millisecond)
 			return ctx.Err()
 		}, txlock.LossTimeout(6*time.Second)))
 		require.NoError(t, next())
@@ -166,7 +166,7 @@ func TestDoReleasesWhateverFnDoes(t *testing.T) {
 			_, err := db.Exec("SELECT nonsense")
 			require.Error(t, err)
 			cancel()
-			require.Never(t, func() bool { return !w.Held(key) }, 30*time.Millisecond, 5*time.Millisecond)
+			w.StaysHeld(key, 30*time.Millisecond)
 			return errOwn
 		}))
 		require.False(t, w.Held(key))

@@ -45,7 +45,7 @@ func TestTransactRollsBackUnlessFnSucceeds(t *testing.T) {
 		defer cancel()
 		err := after(ctx, func() error {
 			cancel()
-			require.Never(t, func() bool { return !c.witness.Held(key) }, 30*time.Millisecond, 5*time.Millisecond, "cancelling freed the lock under fn")
+			c.witness.StaysHeld(key, 30*time.Millisecond)
 			return nil
 		})
 		require.ErrorIs(t, err, context.Canceled)

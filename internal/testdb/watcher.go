@@ -95,6 +95,17 @@ func (w *Watcher) Held(key lock.Numbers) bool {
 	}
 }
 
+// StaysHeld requires key to be held now, after d, and at ten points between.
+func (w *Watcher) StaysHeld(key lock.Numbers, d time.Duration) {
+	w.t.Helper()
+	const pauses = 11
+	for range pauses {
+		require.True(w.t, w.Held(key), "the key was freed")
+		time.Sleep(d / pauses)
+	}
+	require.True(w.t, w.Held(key), "the key was freed")
+}
+
 // AwaitFree waits until key is free.
 func (w *Watcher) AwaitFree(key lock.Numbers) {
 	w.t.Helper()
