@@ -95,15 +95,15 @@ func (w *Watcher) Held(key lock.Numbers) bool {
 	}
 }
 
-// StaysHeld requires key to be held now, after d, and at ten points between.
+// StaysHeld requires key to be held throughout d.
 func (w *Watcher) StaysHeld(key lock.Numbers, d time.Duration) {
 	w.t.Helper()
-	const pauses = 11
-	for range pauses {
+	end := time.Now().Add(d)
+	Await(w.t, "the time is up", func() bool {
+		last := time.Now().After(end)
 		require.True(w.t, w.Held(key), "the key was freed")
-		time.Sleep(d / pauses)
-	}
-	require.True(w.t, w.Held(key), "the key was freed")
+		return last
+	})
 }
 
 // AwaitFree waits until key is free.
