@@ -6,7 +6,7 @@ SHELL := bash
 MIN_COVERAGE := 90
 PACKAGES := ./...
 
-with := go run ./internal/servers/cmd/withservers
+with := go run ./tests/servers/cmd/withservers
 tool = "$$(go -C "$(CURDIR)/tools" tool -n $(1))"
 
 modules = $(patsubst %/go.mod,%,$(shell find . -name go.mod -not -path '*/.*' -not -path '*/testdata/*' | sort))
@@ -89,4 +89,4 @@ torture-short: ## A short torture run, and the tests of its checker
 
 .PHONY: install-check
 install-check: ## Install and use txlock from a module outside this checkout
-	@$(with) postgres -- go run ./internal/installcheck
+	@$(with) postgres -- go run ./tests/installcheck

@@ -19,7 +19,7 @@ import (
 	"gorm.io/gorm/logger"
 
 	"github.com/txlock/txlock"
-	"github.com/txlock/txlock/internal/faultproxy"
+	"github.com/txlock/txlock/tests/faultproxy"
 )
 
 // An engine is a server, and the SQL that people write by hand for it.

@@ -3,7 +3,7 @@ package main
 import (
 	"context"
 
-	"github.com/txlock/txlock/internal/servers"
+	"github.com/txlock/txlock/tests/servers"
 )
 
 // An engine is a server and the ways in which workers reach it.

@@ -25,3 +25,7 @@ require (
 )
 
 replace github.com/txlock/txlock => ../
+
+require github.com/txlock/txlock/tests v0.0.0
+
+replace github.com/txlock/txlock/tests => ../tests

@@ -14,8 +14,8 @@ import (
 	"github.com/jmoiron/sqlx"
 	"golang.org/x/sync/errgroup"
 
-	"github.com/txlock/txlock/internal/faultproxy"
-	"github.com/txlock/txlock/internal/servers"
+	"github.com/txlock/txlock/tests/faultproxy"
+	"github.com/txlock/txlock/tests/servers"
 )
 
 // A run is the torture of one engine.

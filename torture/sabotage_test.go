@@ -9,7 +9,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/txlock/txlock"
-	"github.com/txlock/txlock/internal/servers"
+	"github.com/txlock/txlock/tests/servers"
 )
 
 func TestMain(m *testing.M) {

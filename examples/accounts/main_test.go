@@ -15,7 +15,7 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
-	"github.com/txlock/txlock/internal/testdb"
+	"github.com/txlock/txlock/tests/testdb"
 )
 
 // asInstance makes the test binary run as the service.

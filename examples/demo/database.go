@@ -14,7 +14,7 @@ import (
 
 	"github.com/txlock/txlock/internal/dsn"
 	"github.com/txlock/txlock/internal/lock"
-	"github.com/txlock/txlock/internal/servers"
+	"github.com/txlock/txlock/tests/servers"
 )
 
 // Without this, SQLite fails a statement at once if another is writing.

@@ -8,7 +8,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/txlock/txlock/internal/lock"
-	"github.com/txlock/txlock/internal/testdb"
+	"github.com/txlock/txlock/tests/testdb"
 )
 
 func requireLossOnlyWithoutTheLock(t *testing.T, url string) (output string) {
