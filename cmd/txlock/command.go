@@ -56,10 +56,10 @@ func locate(name string) (string, error) {
 }
 
 func cannotRun(name string, err error) error {
-	switch errno, _ := errors.AsType[syscall.Errno](err); errno {
-	case syscall.ENOENT:
+	switch {
+	case errors.Is(err, syscall.ENOENT):
 		return failf(exitNotFound, "%s: its interpreter was not found; check its #! line, which must not end in CRLF", quote(name))
-	case syscall.ENOEXEC:
+	case errors.Is(err, syscall.ENOEXEC):
 		return failf(exitCannotRun, "%s is not a program for this machine; a script needs a #! line", quote(name))
 	}
 	return failf(exitCannotRun, "cannot run %s: %v", quote(name), errors.Unwrap(err))

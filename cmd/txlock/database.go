@@ -1,21 +1,15 @@
 package main
 
 import (
-	"cmp"
 	"context"
 	"database/sql"
 	"fmt"
 	"os"
-	"strings"
 	"time"
 
-	"github.com/go-sql-driver/mysql"
-	"github.com/jackc/pgx/v5"
-	"github.com/jackc/pgx/v5/stdlib"
 	"github.com/spf13/pflag"
 
 	"github.com/txlock/txlock/internal/dsn"
-	"github.com/txlock/txlock/internal/lock"
 )
 
 // patience bounds connecting, and the whole of a listing.
@@ -27,59 +21,33 @@ func dsnFlag(flags *pflag.FlagSet) func() (*sql.DB, error) {
 	address := flags.String("dsn", "", "the database's `URL`, in place of DATABASE_URL")
 	return func() (*sql.DB, error) {
 		if flags.Changed("dsn") {
-			return open("--dsn", *address)
+			source, err := dsn.Parse(*address)
+			return open("--dsn", source, err)
 		}
+		// An empty DATABASE_URL is an error: the PG variables may name another database.
 		if address, ok := os.LookupEnv("DATABASE_URL"); ok {
-			return open("DATABASE_URL", address)
+			source, err := dsn.Parse(address)
+			return open("DATABASE_URL", source, err)
 		}
-		return nil, failf(exitUsage, "no database; set DATABASE_URL or --dsn, such as postgres://user:password@host:5432/db")
+		if dsn.InVariables() {
+			source, err := dsn.FromVariables()
+			return open("PG variables", source, err)
+		}
+		return nil, failf(exitUsage, "no database; set DATABASE_URL or --dsn, such as postgres://user:password@host:5432/db, or psql's PG variables")
 	}
 }
 
-func open(origin, address string) (*sql.DB, error) {
-	source, err := dsn.Parse(address)
+// open opens the source read from origin, or reports why it could not be read.
+func open(origin string, source dsn.Source, err error) (*sql.DB, error) {
 	if err != nil {
 		return nil, failf(exitUsage, "%s: %v", origin, err)
 	}
-	var db *sql.DB
-	switch source.Dialect.Family() {
-	case lock.Postgres:
-		db, err = openPostgres(source.DSN)
-	case lock.MySQL:
-		db, err = openMySQL(source.DSN)
-	default:
+	if source.Driver == "sqlite" {
 		return nil, failf(exitUsage, "%s: SQLite has no lock that outlives a transaction; use a lease from Go (package lease)", origin)
 	}
+	connector, err := source.Connector(application())
 	if err != nil {
-		// The driver's error may quote the address.
-		return nil, failf(exitUsage, "%s: the driver does not accept this address", origin)
-	}
-	return db, nil
-}
-
-func openPostgres(address string) (*sql.DB, error) {
-	config, err := pgx.ParseConfig(address)
-	if err != nil {
-		return nil, err
-	}
-	config.RuntimeParams["application_name"] = cmp.Or(config.RuntimeParams["application_name"], application())
-	// Named prepared statements would not survive a transaction pooler.
-	config.DefaultQueryExecMode = pgx.QueryExecModeExec
-	return stdlib.OpenDB(*config), nil
-}
-
-func openMySQL(address string) (*sql.DB, error) {
-	config, err := mysql.ParseDSN(address)
-	if err != nil {
-		return nil, err
-	}
-	if !strings.Contains(config.ConnectionAttributes, "program_name:") {
-		config.ConnectionAttributes += ",program_name:" + application()
-	}
-	config.Logger = &mysql.NopLogger{}
-	connector, err := mysql.NewConnector(config)
-	if err != nil {
-		return nil, err
+		return nil, failf(exitUsage, "%s: %v", origin, err)
 	}
 	return sql.OpenDB(connector), nil
 }

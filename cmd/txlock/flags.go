@@ -4,9 +4,7 @@ import (
 	"cmp"
 	"errors"
 	"io"
-	"regexp"
 	"strings"
-	"time"
 
 	"github.com/spf13/pflag"
 )
@@ -29,17 +27,24 @@ func parseFlags(flags *pflag.FlagSet, args []string, help string) error {
 		usages := strings.ReplaceAll(flags.FlagUsagesWrapped(80), "[=true|false]", "             ")
 		return cmp.Or(output(help+"\n"+keyHelp+"\nFlags:\n"+usages), err)
 	}
+	var (
+		invalid *pflag.InvalidValueError
+		missing *pflag.ValueRequiredError
+		unknown *pflag.NotExistError
+		reason  failure
+	)
 	problem := "a flag is malformed"
-	if e, ok := errors.AsType[*pflag.InvalidValueError](err); ok {
-		problem = "--" + e.GetFlag().Name + " " + quote(e.GetValue()) + " is not valid"
-		if f, ok := errors.AsType[failure](err); ok {
-			problem += ": " + f.message
+	switch {
+	case errors.As(err, &invalid):
+		problem = "--" + invalid.GetFlag().Name + " " + quote(invalid.GetValue()) + " is not valid"
+		if errors.As(err, &reason) {
+			problem += ": " + reason.message
 		}
-	} else if e, ok := errors.AsType[*pflag.ValueRequiredError](err); ok {
-		problem = "--" + e.GetFlag().Name + " needs a value"
-	} else if e, ok := errors.AsType[*pflag.NotExistError](err); ok {
-		typed := "--" + e.GetSpecifiedName()
-		if short := e.GetSpecifiedShortnames(); short != "" {
+	case errors.As(err, &missing):
+		problem = "--" + missing.GetFlag().Name + " needs a value"
+	case errors.As(err, &unknown):
+		typed := "--" + unknown.GetSpecifiedName()
+		if short := unknown.GetSpecifiedShortnames(); short != "" {
 			typed = "-" + short
 		}
 		if numeric.MatchString(typed) {
@@ -54,18 +59,11 @@ func parseFlags(flags *pflag.FlagSet, args []string, help string) error {
 	return failf(exitUsage, "%s (see txlock %s --help)", problem, flags.Name())
 }
 
-var clock = regexp.MustCompile(`^(\d+):([0-5]\d):([0-5]\d(?:\.\d+)?)$`)
+// flockNames are flock(1)'s names for the flags of run.
+var flockNames = map[string]string{
+	"nonblock": "no-wait", "nonblocking": "no-wait", "nb": "no-wait", "conflict-exit-code": "busy-exit-code",
+}
 
-// durationFlag declares a flag that takes Go's durations and hh:mm:ss.
-func durationFlag(flags *pflag.FlagSet, d *time.Duration, name string, least, most time.Duration, usage string) {
-	flags.Func(name, usage, func(s string) (err error) {
-		*d, err = time.ParseDuration(clock.ReplaceAllString(strings.ToLower(strings.TrimSpace(s)), "${1}h${2}m${3}s"))
-		switch {
-		case err != nil:
-			return failf(exitUsage, "write a duration with its units, such as 30s or 1h30m, or as hh:mm:ss")
-		case *d < least || *d > most:
-			return failf(exitUsage, "it must lie between %v and %v", least, most)
-		}
-		return nil
-	})
+func acceptFlockNames(_ *pflag.FlagSet, name string) pflag.NormalizedName {
+	return pflag.NormalizedName(cmp.Or(flockNames[name], name))
 }

@@ -6,8 +6,8 @@
 //	txlock key KEY
 //
 // Its locks are those of [github.com/txlock/txlock.Locker.Do], on the
-// PostgreSQL, MySQL or MariaDB database in DATABASE_URL or --dsn. Each
-// subcommand describes itself with --help.
+// PostgreSQL, MySQL or MariaDB database in --dsn, DATABASE_URL or the PG
+// variables. Each subcommand describes itself with --help.
 package main
 
 import (
@@ -37,8 +37,8 @@ const overview = `Usage:
   txlock key KEY                               show a key's number and its SQL
   txlock --version
 
-The database is PostgreSQL, MySQL or MariaDB, given in DATABASE_URL or --dsn.
-Each subcommand describes itself with --help.
+The database is PostgreSQL, MySQL or MariaDB, given in --dsn, DATABASE_URL or
+psql's PG variables. Each subcommand describes itself with --help.
 `
 
 // failure is an error with the exit code that reports it. Any other error
@@ -92,7 +92,8 @@ func report(err error) int {
 	if message := err.Error(); message != "" {
 		warn(message)
 	}
-	if f, ok := errors.AsType[failure](err); ok {
+	var f failure
+	if errors.As(err, &f) {
 		return f.code
 	}
 	return exitUnavailable

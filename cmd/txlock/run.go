@@ -43,12 +43,16 @@ func run(args []string) error {
 	var keys keyArgs
 	j := job{wait: time.Duration(txlock.Forever), lossTimeout: lock.DefaultLossTimeout}
 	flags := newFlags("run")
-	noWait := flags.BoolP("no-wait", "n", false, "give up at once if the lock is busy")
-	durationFlag(flags, &j.wait, "wait", 0, lock.MaxWait, "give up after this `DURATION`")
+	flags.SetNormalizeFunc(acceptFlockNames)
+	noWait := flags.BoolP("no-wait", "n", false, "give up at once if the lock is busy (also --nonblock)")
+	wait := duration(&j.wait, 0, lock.MaxWait)
+	flags.Func("wait", "give up after this `DURATION`", wait)
+	flags.FuncP("timeout", "w", "the same, in `SECONDS` or as a duration", orSeconds(wait))
 	shared := flags.BoolP("shared", "s", false, "exclude only exclusive holders (on MySQL and MariaDB, all)")
+	exclusive := flags.BoolP("exclusive", "x", false, "exclude all other holders, which is the default")
 	flags.IntVarP(&j.busyCode, "busy-exit-code", "E", exitBusy, "exit with this `CODE` on giving up; 0 also silences the message")
-	durationFlag(flags, &j.lossTimeout, "loss-timeout", 100*time.Millisecond, time.Hour,
-		"take the lock as lost when the server is silent for this `DURATION` (default "+j.lossTimeout.String()+")")
+	flags.Func("loss-timeout", "take the lock as lost when the server is silent for this `DURATION` (default "+j.lossTimeout.String()+")",
+		duration(&j.lossTimeout, 100*time.Millisecond, time.Hour))
 	open := dsnFlag(flags)
 	keys.declare(flags)
 	if err := parseFlags(flags, args, runHelp); err != nil {
@@ -58,8 +62,10 @@ func run(args []string) error {
 	switch {
 	case dash < 0 || dash == flags.NArg():
 		return failf(exitUsage, "expected -- and a command; usage: %s", runSynopsis)
-	case *noWait && flags.Changed("wait"):
-		return failf(exitUsage, "--no-wait and --wait contradict each other; give one")
+	case *noWait && (flags.Changed("wait") || flags.Changed("timeout")):
+		return failf(exitUsage, "--no-wait contradicts --wait and --timeout; give one")
+	case *shared && *exclusive:
+		return failf(exitUsage, "--shared and --exclusive contradict each other; give one")
 	case j.busyCode < 0 || j.busyCode > 255:
 		return failf(exitUsage, "--busy-exit-code must lie between 0 and 255")
 	}

@@ -1,8 +1,14 @@
 // Package dsn reads the database addresses that people put in DATABASE_URL.
+//
+// Those are written for many clients. The package splits off an address's
+// parameters, translates them by one table, and leaves their meaning to the
+// parsers of pgx and go-sql-driver.
 package dsn
 
 import (
 	"errors"
+	"fmt"
+	"os"
 	"regexp"
 	"slices"
 	"strings"
@@ -21,40 +27,93 @@ type Source struct {
 
 const forms = "write postgres://user:password@host:5432/db, mysql://user:password@host:3306/db or sqlite:path"
 
+// schemes has the URL schemes of the common frameworks.
+var schemes = map[string]lock.Dialect{
+	"postgres": lock.Postgres, "postgresql": lock.Postgres, "pgsql": lock.Postgres, "psql": lock.Postgres,
+	"pg": lock.Postgres, "pgx": lock.Postgres, "pgx5": lock.Postgres, "postgis": lock.Postgres,
+	"mysql": lock.MySQL, "mysql2": lock.MySQL, "trilogy": lock.MySQL, "mysqlgis": lock.MySQL, "mysql-connector": lock.MySQL,
+	"mariadb": lock.MariaDB,
+	"sqlite":  lock.SQLite, "sqlite3": lock.SQLite, "file": lock.SQLite,
+}
+
 var (
+	// A scheme may name a client as well: jdbc:postgresql, postgresql+asyncpg.
+	schemeForm  = regexp.MustCompile(`(?is)^(?:(?:jdbc|r2dbc):)?([\w-]+)(\+[\w+]+)?:(.*)$`)
 	keywordForm = regexp.MustCompile(`^[a-z_]+\s*=`)
 	driverForm  = regexp.MustCompile(`(^|@)((tcp[46]?|unix)(\([^()]*\))?)?/[^/]*(\?.*)?$`)
 	networkForm = regexp.MustCompile(`(^|@)(tcp[46]?|unix)\([^()]*\)/`)
+	nameForm    = regexp.MustCompile(`^[\w-]+$`)
+	quoted      = regexp.MustCompile(`^["'“‘]|://.*"$`)
 )
 
-// Parse accepts postgres://, postgresql://, mysql://, mariadb://, sqlite:,
-// sqlite3: and file: URLs in any letter case, libpq's key=value form, and
-// go-sql-driver's user:password@tcp(host)/db. Surrounding white space is
-// ignored. No error quotes any part of s.
+// mistakes are the forms that Parse refuses by name.
+var mistakes = []struct {
+	form  *regexp.Regexp
+	cause string
+}{
+	{regexp.MustCompile(`^$`), "is empty; " + forms},
+	{quoted, quotesCause},
+	{regexp.MustCompile(`^(export\s+)?[A-Z_]+=["']?[\w:+]+://`), "starts with a variable's name; give only what follows the ="},
+	{regexp.MustCompile(`^\$[\w{(]`), "is a variable that nothing has expanded; give its value"},
+	{regexp.MustCompile(`^[A-Z][A-Za-z ]*=[^;]*;`), "is a .NET connection string; " + forms},
+	{regexp.MustCompile(`(?i)^[\w:+]*\+(ssl|tls|srv)[\w+]*://`), "has +ssl, +tls or +srv in its scheme; name the host, and ask for TLS with sslmode"},
+}
+
+const quotesCause = "has quotes around it, as docker's --env-file leaves them; remove the quotes"
+
+// Parse accepts URLs with a scheme from schemes in any letter case, libpq's
+// key=value form, and go-sql-driver's user:password@tcp(host)/db. Where the PG
+// variables name a server, it also accepts a database's name. Surrounding white
+// space is ignored. No error quotes any part of s but a parameter's name.
 func Parse(s string) (Source, error) {
 	s = strings.TrimSpace(s)
-	scheme, rest, _ := strings.Cut(s, ":")
-	scheme = strings.ToLower(scheme)
-	isURL := strings.HasPrefix(rest, "//")
+	for _, mistake := range mistakes {
+		if mistake.form.MatchString(s) {
+			return Source{}, errors.New("the database address " + mistake.cause)
+		}
+	}
+	var scheme, rest string
+	if match := schemeForm.FindStringSubmatch(s); match != nil {
+		scheme, rest = strings.ToLower(match[1]), match[3]
+	}
+	dialect, isURL := schemes[scheme], strings.HasPrefix(rest, "//")
 	switch {
-	case s == "":
-		return Source{}, errors.New("the database address is empty; " + forms)
-	case isURL && (scheme == "postgres" || scheme == "postgresql"):
-		return postgresURL(scheme + ":" + rest)
-	case isURL && scheme == "mysql":
-		return mysqlURL(rest, lock.MySQL)
-	case isURL && scheme == "mariadb":
-		return mysqlURL(rest, lock.MariaDB)
+	case isURL && scheme == "postgresql":
+		return postgresURL("postgresql:" + rest)
+	case isURL && dialect == lock.Postgres:
+		return postgresURL("postgres:" + rest)
+	case isURL && dialect.Family() == lock.MySQL:
+		return mysqlURL(rest, dialect)
 	case !isURL && networkForm.MatchString(s):
-		return mysqlSource(s, lock.MySQL)
-	case scheme == "sqlite" || scheme == "sqlite3" || scheme == "file":
+		return mysqlDriverForm(s, lock.MySQL)
+	case dialect == lock.SQLite:
 		return sqliteURL(rest)
 	case keywordForm.MatchString(s):
-		return postgresSource(s)
+		return postgresKeywords(s)
 	case !isURL && strings.Contains(s, "@") && driverForm.MatchString(s):
-		return mysqlSource(s, lock.MySQL)
+		return mysqlDriverForm(s, lock.MySQL)
+	case nameForm.MatchString(s) && InVariables():
+		return postgresKeywords("dbname=" + s)
 	}
 	return Source{}, errors.New("the database address is in no known form; " + forms)
+}
+
+var addressVariables = []string{"PGHOST", "PGHOSTADDR", "PGPORT", "PGDATABASE", "PGUSER", "PGSERVICE"}
+
+// InVariables reports whether libpq's variables, such as PGHOST, hold an address.
+func InVariables() bool {
+	return slices.ContainsFunc(addressVariables, func(name string) bool { return os.Getenv(name) != "" })
+}
+
+// FromVariables returns the PostgreSQL database that psql without arguments
+// would connect to.
+func FromVariables() (Source, error) {
+	for _, name := range addressVariables {
+		if quoted.MatchString(os.Getenv(name)) {
+			return Source{}, fmt.Errorf("%s %s", name, quotesCause)
+		}
+	}
+	return postgresSource("")
 }
 
 var errUnescaped = errors.New("the database URL is malformed; check the host and port, and percent-encode any / ? # @ % or space in the password")

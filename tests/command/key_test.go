@@ -1,9 +1,10 @@
 //go:build linux
 
-package main
+package command_test
 
 import (
 	"math"
+	"strconv"
 	"strings"
 	"testing"
 
@@ -23,6 +24,11 @@ func describe(t *testing.T, args ...string) map[string]string {
 		fields[label] = strings.TrimSpace(value)
 	}
 	return fields
+}
+
+func number(key txlock.Key) string {
+	n, _ := key.ID()
+	return strconv.FormatInt(n, 10)
 }
 
 func TestKeyShowsWhatItMeans(t *testing.T) {

@@ -1,6 +1,6 @@
 //go:build linux
 
-package main
+package command_test
 
 import (
 	"encoding/json"
@@ -15,6 +15,23 @@ import (
 	"github.com/txlock/txlock/internal/lock"
 	"github.com/txlock/txlock/tests/testdb"
 )
+
+// listing is an element of ls --json, as the manual describes it.
+type listing struct {
+	Key     string    `json:"key"`
+	Name    string    `json:"name"`
+	Holders []session `json:"holders"`
+	Waiters []struct {
+		BlockedBy []int64 `json:"blocked_by"`
+	} `json:"waiters"`
+}
+
+type session struct {
+	PID         int64  `json:"pid"`
+	Mode        string `json:"mode"`
+	User        string `json:"user"`
+	Application string `json:"application"`
+}
 
 func (p *process) listings(t *testing.T) (listings []listing) {
 	t.Helper()

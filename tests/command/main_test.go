@@ -1,6 +1,6 @@
 //go:build linux
 
-package main
+package command_test
 
 import (
 	"bytes"
@@ -27,6 +27,15 @@ const (
 	tick         = 10 * time.Millisecond
 )
 
+// The exit codes, as the manual gives them.
+const (
+	exitUsage       = 64
+	exitUnavailable = 69
+	exitLost        = 74
+	exitBusy        = 75
+	exitSignal      = 128
+)
+
 var (
 	binary  string
 	engines = []testdb.Target{testdb.PostgresPgx, testdb.MariaDB, testdb.MySQL}
@@ -40,7 +49,8 @@ func TestMain(m *testing.M) {
 	}
 	defer os.RemoveAll(dir)
 	binary = filepath.Join(dir, "txlock")
-	if out, err := exec.Command("go", "build", "-o", binary, "github.com/txlock/txlock/cmd/txlock").CombinedOutput(); err != nil {
+	// The root module has the driver versions that go install gives a user.
+	if out, err := exec.Command("go", "-C", "../..", "build", "-o", binary, "./cmd/txlock").CombinedOutput(); err != nil {
 		panic(fmt.Sprintf("%v\n%s", err, out))
 	}
 	m.Run()

@@ -1,13 +1,12 @@
 //go:build linux
 
-package main
+package command_test
 
 import (
 	"net/url"
 	"os/exec"
 	"strings"
 	"testing"
-	"time"
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
@@ -49,6 +48,12 @@ func TestBadArgumentsNameTheCause(t *testing.T) {
 		"run --wait -1s job -- true":        "between 0s and 576h",
 		"run --loss-timeout 0 job -- true":  "between 100ms and 1h",
 		"run -E 256 job -- true":            "between 0 and 255",
+		"run -n -w 1 job -- true":           "contradict",
+		"run -s -x job -- true":             "contradict",
+		"run --wait 1d job -- true":         "write 24h",
+		"run -w 2D12h job -- true":          "write 60h",
+		"run --timeout soon job -- true":    "with its units",
+		"run --timeout 2073601 job -- true": "between 0s and 576h",
 		"run 42 -- true":                    `--id "42"`,
 		"key -42":                           `--id "-42"`,
 		"key -1,2":                          `--pair "-1,2"`,
@@ -63,19 +68,6 @@ func TestBadArgumentsNameTheCause(t *testing.T) {
 		p := spawn(t, "", strings.FieldsFunc(line, func(r rune) bool { return r == ' ' })...).exits(t, exitUsage)
 		assert.Contains(t, p.stderr.String(), want, line)
 		assert.Empty(t, p.stdout.String(), line)
-	}
-}
-
-func TestDurationsAsPeopleWriteThem(t *testing.T) {
-	for text, want := range map[string]time.Duration{
-		"0": 0, "1h30m": 90 * time.Minute, " 30S\r": 30 * time.Second,
-		"00:00:30": 30 * time.Second, "100:08:09.5": 100*time.Hour + 8*time.Minute + 9500*time.Millisecond,
-	} {
-		var got time.Duration
-		flags := newFlags("run")
-		durationFlag(flags, &got, "wait", 0, 200*time.Hour, "")
-		require.NoError(t, flags.Parse([]string{"--wait", text}))
-		assert.Equal(t, want, got, text)
 	}
 }
 
