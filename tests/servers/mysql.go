@@ -53,7 +53,16 @@ func (s *Set) MariaDB(ctx context.Context, flags ...string) (*Server, error) {
 // MySQL starts conda-forge's MySQL, with performance_schema. Flags are as for
 // MariaDB.
 func (s *Set) MySQL(ctx context.Context, flags ...string) (*Server, error) {
-	server, err := s.addProduct(ctx, MySQL)
+	return s.mysql(ctx, MySQL, flags)
+}
+
+// OldestMySQL is MySQL with the oldest version that txlock supports.
+func (s *Set) OldestMySQL(ctx context.Context, flags ...string) (*Server, error) {
+	return s.mysql(ctx, OldestMySQL, flags)
+}
+
+func (s *Set) mysql(ctx context.Context, product Product, flags []string) (*Server, error) {
+	server, err := s.addProduct(ctx, product)
 	if err != nil {
 		return nil, err
 	}

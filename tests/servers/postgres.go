@@ -30,6 +30,11 @@ func (s *Set) NewestPostgres(ctx context.Context, flags ...string) (*Server, err
 	return s.postgres(ctx, NewestPostgres, flags)
 }
 
+// OldestPostgres is Postgres with the oldest version that txlock supports.
+func (s *Set) OldestPostgres(ctx context.Context, flags ...string) (*Server, error) {
+	return s.postgres(ctx, OldestPostgres, flags)
+}
+
 func (s *Set) postgres(ctx context.Context, product Product, flags []string) (*Server, error) {
 	server, err := s.addProduct(ctx, product)
 	if err != nil {
@@ -48,8 +53,8 @@ func (s *Set) postgres(ctx context.Context, product Product, flags []string) (*S
 }
 
 // Standby starts a streaming standby of a PostgreSQL server in this set, with
-// the same flags.
-func (s *Set) Standby(ctx context.Context, primary *Server) (*Server, error) {
+// the primary's flags and then its own.
+func (s *Set) Standby(ctx context.Context, primary *Server, flags ...string) (*Server, error) {
 	server, err := s.add("PostgreSQL standby")
 	if err != nil {
 		return nil, err
@@ -61,7 +66,7 @@ func (s *Set) Standby(ctx context.Context, primary *Server) (*Server, error) {
 	if err != nil {
 		return nil, err
 	}
-	return server, server.startPostgres(ctx, primary.flags)
+	return server, server.startPostgres(ctx, slices.Concat(primary.flags, flags))
 }
 
 func (s *Server) startPostgres(ctx context.Context, flags []string) error {

@@ -24,15 +24,18 @@ type Product struct {
 var (
 	Postgres       = Product{name: "PostgreSQL", program: "postgres", debian: "postgresql"}
 	PgBouncer      = Product{name: pgBouncerName, program: "pgbouncer", debian: "pgbouncer"}
+	Pgpool         = Product{name: "Pgpool-II", program: "pgpool", debian: "pgpool2"}
 	MariaDB        = Product{name: "MariaDB", program: "mariadbd", debian: "mariadb-server"}
 	NewestPostgres = Product{name: "PostgreSQL", program: "postgres", conda: "postgresql"}
 	MySQL          = Product{name: "MySQL", program: "mysqld", conda: "mysql-server"}
+	OldestPostgres = Product{name: "PostgreSQL", program: "postgres", conda: "postgresql=13"}
+	OldestMySQL    = Product{name: "MySQL", program: "mysqld", conda: "mysql-server=8.0"}
 )
 
 // prefix is where a product from conda-forge is installed.
 func (p Product) prefix() (string, error) {
 	cache, err := os.UserCacheDir()
-	return filepath.Join(cache, "txlock", p.conda), err
+	return filepath.Join(cache, "txlock", strings.ReplaceAll(p.conda, "=", "-")), err
 }
 
 // find returns the path of the product's program.

@@ -12,8 +12,8 @@ import (
 
 	"github.com/stretchr/testify/require"
 
-	"github.com/txlock/txlock/tests/faultproxy"
 	"github.com/txlock/txlock/internal/lock"
+	"github.com/txlock/txlock/tests/faultproxy"
 )
 
 // patience bounds each step of setting up and cleaning up.
@@ -24,7 +24,7 @@ type Database struct {
 	Target
 	Name      string // the database's name, or on SQLite its path
 	DSN       string // for sql.Open(Driver, DSN)
-	DirectDSN string // the same, without PgBouncer, a proxy or With's parameters
+	DirectDSN string // the same, without a pooler, a proxy or With's parameters
 	URL       string // as a user would put it in DATABASE_URL
 }
 

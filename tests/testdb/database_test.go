@@ -9,6 +9,7 @@ import (
 
 	"github.com/stretchr/testify/require"
 
+	"github.com/txlock/txlock"
 	"github.com/txlock/txlock/internal/lock"
 	"github.com/txlock/txlock/tests/testdb"
 )
@@ -102,7 +103,7 @@ func TestWithReachesTheDriver(t *testing.T) {
 			key, value, query, want = "application_name", "a b&c", "SHOW application_name", "a b&c"
 		case d.Dialect.Family() == lock.MySQL:
 			key, value, query, want = "time_zone", "'+09:00'", "SELECT @@time_zone", "+09:00"
-		case d.Target == testdb.SQLiteModernc:
+		case d.Target != testdb.SQLiteMattn:
 			key, value = "_pragma", "busy_timeout(12)"
 		}
 		var got string
@@ -128,4 +129,47 @@ func TestUnsetServerSkipsAndUnreachableServerFails(t *testing.T) {
 	output, err = child("nobody@unix(" + t.TempDir() + "/absent)/")
 	require.Error(t, err)
 	require.Contains(t, output, "administering the test server")
+}
+
+func TestReadThroughPgpoolIsStaleUntilReplay(t *testing.T) {
+	testdb.Each(t, testdb.Pgpools, func(t *testing.T, d *testdb.Database) {
+		db, w := d.Open(t), d.Watch(t)
+		read := func() (n int) {
+			require.NoError(t, db.QueryRow("SELECT n FROM counter").Scan(&n))
+			return n
+		}
+		w.Exec("CREATE TABLE counter AS SELECT 0 AS n")
+		d.AwaitReplay(t)
+		require.Zero(t, read())
+
+		// A stall between the write and the read would let the standby catch up.
+		written := 0
+		testdb.Await(t, "a read misses the write before it", func() bool {
+			_, err := db.Exec("UPDATE counter SET n = n + 1")
+			require.NoError(t, err)
+			written++
+			return read() < written
+		})
+		require.Equal(t, written, w.Int("SELECT n FROM counter"))
+		d.AwaitReplay(t)
+		require.Equal(t, written, read())
+	})
+}
+
+func TestPgpoolOutlivesATerminatedBackend(t *testing.T) {
+	testdb.Each(t, testdb.Pgpools, func(t *testing.T, d *testdb.Database) {
+		key := txlock.ID(1)
+		tx, err := d.Open(t).BeginTx(t.Context(), nil)
+		require.NoError(t, err)
+		_, err = tx.Exec("SELECT pg_advisory_xact_lock(1)")
+		require.NoError(t, err)
+		w := d.Watch(t)
+		require.True(t, w.Held(key), "the lock is the primary's")
+		w.Terminate(key)
+		w.AwaitFree(key)
+		require.Error(t, tx.Commit())
+
+		_, err = d.Open(t).Exec("CREATE TABLE afterwards (id int)")
+		require.NoError(t, err)
+	})
 }

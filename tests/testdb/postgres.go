@@ -1,22 +1,10 @@
 package testdb
 
 import (
-	"context"
-	"database/sql"
 	"net"
 	"net/url"
 	"strings"
 	"testing"
-	"time"
-
-	"github.com/stretchr/testify/require"
-
-	"github.com/txlock/txlock/internal/lock"
-)
-
-const (
-	flushedSQL  = `SELECT pg_current_wal_flush_lsn()::text`
-	replayedSQL = `SELECT pg_last_wal_replay_lsn() >= $1::text::pg_lsn`
 )
 
 func newPostgres(t testing.TB, target Target, name string) *Database {
@@ -32,10 +20,15 @@ func newPostgres(t testing.TB, target Target, name string) *Database {
 			d.DSN = withParameter(pooled, "binary_parameters", "yes")
 		}
 	}
+	if target.Balanced {
+		d.URL = postgresURL(t, "TXLOCK_PGPOOL_DSN", name)
+		d.DSN = d.URL
+	}
 
 	admin := setting(t, "TXLOCK_POSTGRES_DSN")
 	administer(t, "pgx", admin, execute("CREATE DATABASE "+name))
 	t.Cleanup(func() { administer(t, "pgx", admin, execute("DROP DATABASE "+name+" WITH (FORCE)")) })
+	d.AwaitReplay(t)
 	return d
 }
 
@@ -51,31 +44,4 @@ func postgresURL(t testing.TB, variable, database string) string {
 	}
 	u.Path = "/" + database
 	return u.String()
-}
-
-// Standby returns the same database on the streaming standby, once that has
-// replayed everything committed so far.
-func (d *Database) Standby(t testing.TB) *Database {
-	t.Helper()
-	require.Equal(t, lock.Postgres, d.Dialect, "only PostgreSQL has a standby")
-	address := postgresURL(t, "TXLOCK_STANDBY_DSN", d.Name)
-
-	var position string
-	administer(t, "pgx", d.DirectDSN, func(ctx context.Context, db *sql.DB) error {
-		return db.QueryRowContext(ctx, flushedSQL).Scan(&position)
-	})
-	administer(t, "pgx", setting(t, "TXLOCK_STANDBY_DSN"), func(ctx context.Context, db *sql.DB) error {
-		for {
-			var replayed bool
-			if err := db.QueryRowContext(ctx, replayedSQL, position).Scan(&replayed); err != nil || replayed {
-				return err
-			}
-			time.Sleep(5 * time.Millisecond)
-		}
-	})
-
-	standby := *d
-	standby.Pooled = false
-	standby.DSN, standby.DirectDSN, standby.URL = address, address, address
-	return &standby
 }

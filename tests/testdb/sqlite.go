@@ -3,6 +3,7 @@ package testdb
 import (
 	"os"
 	"path/filepath"
+	"slices"
 	"testing"
 
 	"github.com/stretchr/testify/require"
@@ -13,6 +14,9 @@ const writeAheadSQL = `PRAGMA journal_mode = WAL`
 func newSQLite(t testing.TB, target Target) *Database {
 	t.Helper()
 	skipIfOff(t, "TXLOCK_SQLITE")
+	if !slices.Contains(SQLites, target) {
+		t.Skip("the build tag othersqlite chooses which SQLite drivers are linked")
+	}
 	patient := "?_pragma=busy_timeout(60000)"
 	if target == SQLiteMattn {
 		if !cgoEnabled {

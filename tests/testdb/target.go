@@ -1,9 +1,10 @@
 // Package testdb gives a test a fresh database on a real engine.
 //
 // Servers are found through TXLOCK_POSTGRES_DSN, TXLOCK_PGBOUNCER_DSN,
-// TXLOCK_STANDBY_DSN, TXLOCK_MARIADB_DSN and TXLOCK_MYSQL_DSN, which make test
-// sets. A variable that is unset or "off" skips the tests that need it, as
-// TXLOCK_SQLITE=off does for SQLite. A server that does not answer fails them.
+// TXLOCK_STANDBY_DSN, TXLOCK_PGPOOL_DSN, TXLOCK_MARIADB_DSN and
+// TXLOCK_MYSQL_DSN, which make test sets. A variable that is unset or "off"
+// skips the tests that need it, as TXLOCK_SQLITE=off does for SQLite. A server
+// that does not answer fails them.
 package testdb
 
 import (
@@ -13,38 +14,42 @@ import (
 	_ "github.com/go-sql-driver/mysql" // driver "mysql"
 	_ "github.com/jackc/pgx/v5/stdlib" // driver "pgx"
 	_ "github.com/lib/pq"              // driver "postgres"
-	_ "github.com/mattn/go-sqlite3"    // driver "sqlite3"
-	_ "modernc.org/sqlite"             // driver "sqlite"
 
 	"github.com/txlock/txlock/internal/lock"
 )
 
 // A Target is an engine and the driver that reaches it.
 type Target struct {
-	Name    string
-	Driver  string // for sql.Open
-	Dialect lock.Dialect
-	Pooled  bool // through PgBouncer in transaction mode
+	Name     string
+	Driver   string // for sql.Open
+	Dialect  lock.Dialect
+	Pooled   bool // through PgBouncer in transaction mode
+	Balanced bool // through Pgpool-II, which sends reads to a lagging standby
 }
 
 // The targets.
 var (
-	PostgresPgx   = Target{Name: "postgres-pgx", Driver: "pgx", Dialect: lock.Postgres}
-	PostgresPq    = Target{Name: "postgres-pq", Driver: "postgres", Dialect: lock.Postgres}
-	BouncerPgx    = Target{Name: "pgbouncer-pgx", Driver: "pgx", Dialect: lock.Postgres, Pooled: true}
-	BouncerPq     = Target{Name: "pgbouncer-pq", Driver: "postgres", Dialect: lock.Postgres, Pooled: true}
-	MariaDB       = Target{Name: "mariadb", Driver: "mysql", Dialect: lock.MariaDB}
-	MySQL         = Target{Name: "mysql", Driver: "mysql", Dialect: lock.MySQL}
-	SQLiteModernc = Target{Name: "sqlite-modernc", Driver: "sqlite", Dialect: lock.SQLite}
-	SQLiteMattn   = Target{Name: "sqlite-mattn", Driver: "sqlite3", Dialect: lock.SQLite}
+	PostgresPgx    = Target{Name: "postgres-pgx", Driver: "pgx", Dialect: lock.Postgres}
+	PostgresPq     = Target{Name: "postgres-pq", Driver: "postgres", Dialect: lock.Postgres}
+	BouncerPgx     = Target{Name: "pgbouncer-pgx", Driver: "pgx", Dialect: lock.Postgres, Pooled: true}
+	BouncerPq      = Target{Name: "pgbouncer-pq", Driver: "postgres", Dialect: lock.Postgres, Pooled: true}
+	PgpoolPgx      = Target{Name: "pgpool-pgx", Driver: "pgx", Dialect: lock.Postgres, Balanced: true}
+	PgpoolPq       = Target{Name: "pgpool-pq", Driver: "postgres", Dialect: lock.Postgres, Balanced: true}
+	MariaDB        = Target{Name: "mariadb", Driver: "mysql", Dialect: lock.MariaDB}
+	MySQL          = Target{Name: "mysql", Driver: "mysql", Dialect: lock.MySQL}
+	SQLiteModernc  = Target{Name: "sqlite-modernc", Driver: "sqlite", Dialect: lock.SQLite}
+	SQLiteMattn    = Target{Name: "sqlite-mattn", Driver: "sqlite3", Dialect: lock.SQLite}
+	SQLiteGlebarez = Target{Name: "sqlite-glebarez", Driver: "sqlite", Dialect: lock.SQLite}
+	SQLiteNcruces  = Target{Name: "sqlite-ncruces", Driver: "sqlite3", Dialect: lock.SQLite}
 )
 
-// Groups of targets. Servers is all but SQLite, and Direct is Servers without
-// PgBouncer.
+// Groups of targets, besides SQLites. Servers is all but SQLite, and Direct is Servers without
+// PgBouncer. The Pgpools are in no other group, since a test on them must call
+// AwaitReplay after it has made its tables.
 var (
+	Pgpools  = []Target{PgpoolPgx, PgpoolPq}
 	Postgres = []Target{PostgresPgx, PostgresPq, BouncerPgx, BouncerPq}
 	MySQLs   = []Target{MariaDB, MySQL}
-	SQLites  = []Target{SQLiteModernc, SQLiteMattn}
 	Direct   = []Target{PostgresPgx, PostgresPq, MariaDB, MySQL}
 	Servers  = slices.Clip(slices.Concat(Postgres, MySQLs))
 	All      = slices.Clip(slices.Concat(Servers, SQLites))

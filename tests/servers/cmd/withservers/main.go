@@ -19,7 +19,8 @@ import (
 
 const usage = `usage: withservers SERVER... -- COMMAND [ARG...]
 
-SERVER is postgres or newest-postgres, pgbouncer, standby, mariadb or mysql.
+SERVER is postgres, pgbouncer, standby, pgpool, mariadb or mysql. Other
+versions are newest-postgres, oldest-postgres and oldest-mysql.
 A server whose variable (TXLOCK_POSTGRES_DSN, ...) is already set is checked
 instead of started, and one whose variable is "off" is left out. Missing
 programs are installed. The exit status is the command's.`

@@ -2,7 +2,6 @@ package main
 
 import (
 	"context"
-	"errors"
 	"fmt"
 	"os"
 	"slices"
@@ -26,11 +25,18 @@ type kind struct {
 var kinds = map[string]kind{
 	"postgres":        {postgresVariable, "pgx", []servers.Product{servers.Postgres}},
 	"newest-postgres": {postgresVariable, "pgx", []servers.Product{servers.NewestPostgres}},
+	"oldest-postgres": {postgresVariable, "pgx", []servers.Product{servers.OldestPostgres}},
+	"pgpool":          {"TXLOCK_PGPOOL_DSN", "pgx", []servers.Product{servers.Pgpool}},
 	"pgbouncer":       {"TXLOCK_PGBOUNCER_DSN", "pgx", []servers.Product{servers.PgBouncer}},
 	"standby":         {"TXLOCK_STANDBY_DSN", "pgx", nil},
 	"mariadb":         {"TXLOCK_MARIADB_DSN", "mysql", []servers.Product{servers.MariaDB}},
 	"mysql":           {"TXLOCK_MYSQL_DSN", "mysql", []servers.Product{servers.MySQL}},
+	"oldest-mysql":    {"TXLOCK_MYSQL_DSN", "mysql", []servers.Product{servers.OldestMySQL}},
 }
+
+// The servers that need a PostgreSQL server to be running. The last two copy
+// its data, which they can do only with a private one.
+var followers = []string{"pgbouncer", "standby", "pgpool"}
 
 func setting(variable string) string { return strings.TrimSpace(os.Getenv(variable)) }
 
@@ -49,7 +55,7 @@ func plan(ctx context.Context, names []string) ([]string, error) {
 		if !ok {
 			return nil, fmt.Errorf("unknown server %q\n%s", name, usage)
 		}
-		needsPostgres := name == "pgbouncer" || name == "standby"
+		needsPostgres := slices.Contains(followers, name)
 		switch value := setting(k.variable); {
 		case value == "off", needsPostgres && setting(postgresVariable) == "off":
 			fmt.Fprintf(os.Stderr, "withservers: leaving out %s, which is switched off\n", name)
@@ -62,14 +68,17 @@ func plan(ctx context.Context, names []string) ([]string, error) {
 		}
 	}
 
-	ownPostgres := slices.Contains(wanted, "postgres") || slices.Contains(wanted, "newest-postgres")
-	switch {
-	case ownPostgres && (provided("pgbouncer") || provided("standby")):
-		return nil, errors.New("TXLOCK_PGBOUNCER_DSN and TXLOCK_STANDBY_DSN need TXLOCK_POSTGRES_DSN to name the server behind them")
-	case !ownPostgres && slices.Contains(wanted, "standby"):
-		return nil, errors.New(`a standby can be started only for a private PostgreSQL; set TXLOCK_STANDBY_DSN to a standby of your server, or to "off" to skip the tests that need one`)
-	case !ownPostgres && slices.Contains(wanted, "pgbouncer") && setting(postgresVariable) == "":
-		return nil, errors.New("pgbouncer needs postgres")
+	ownPostgres := slices.ContainsFunc(wanted, func(name string) bool { return kinds[name].variable == postgresVariable })
+	for _, name := range followers {
+		switch variable := kinds[name].variable; {
+		case ownPostgres && provided(name):
+			return nil, fmt.Errorf("%s needs %s to name the server behind it", variable, postgresVariable)
+		case ownPostgres || !slices.Contains(wanted, name):
+		case setting(postgresVariable) == "":
+			return nil, fmt.Errorf("%s needs postgres", name)
+		case name != "pgbouncer":
+			return nil, fmt.Errorf(`%s can be started only for a private PostgreSQL; set %s to one for your server, or to "off" to skip the tests that need it`, name, variable)
+		}
 	}
 	return wanted, servers.Install(ctx, os.Stderr, products...)
 }
@@ -102,6 +111,8 @@ func start(ctx context.Context, set *servers.Set, wanted []string) error {
 	starters := map[string]func(context.Context, ...string) (*servers.Server, error){
 		"postgres":        set.Postgres,
 		"newest-postgres": set.NewestPostgres,
+		"oldest-postgres": set.OldestPostgres,
+		"oldest-mysql":    set.OldestMySQL,
 		"mariadb":         set.MariaDB,
 		"mysql":           set.MySQL,
 		"pgbouncer": func(ctx context.Context, _ ...string) (*servers.Server, error) {
@@ -110,9 +121,12 @@ func start(ctx context.Context, set *servers.Set, wanted []string) error {
 		"standby": func(ctx context.Context, _ ...string) (*servers.Server, error) {
 			return set.Standby(ctx, primary)
 		},
+		"pgpool": func(ctx context.Context, _ ...string) (*servers.Server, error) {
+			return set.Pgpool(ctx, primary)
+		},
 	}
 	group, ctx := errgroup.WithContext(ctx)
-	for _, sequence := range [][]string{{"postgres", "newest-postgres", "pgbouncer", "standby"}, {"mariadb"}, {"mysql"}} {
+	for _, sequence := range [][]string{append([]string{"postgres", "newest-postgres", "oldest-postgres"}, followers...), {"mariadb"}, {"mysql", "oldest-mysql"}} {
 		group.Go(func() error {
 			for _, name := range sequence {
 				if !slices.Contains(wanted, name) {
