@@ -1,0 +1,3 @@
+package clause
+
+type Locking struct{ Strength string }

@@ -1,0 +1,5 @@
+package dropped
+
+import "github.com/txlock/txlock"
+
+func inATest() { txlock.XactLock(ctx, tx, key) }
