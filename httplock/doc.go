@@ -11,6 +11,13 @@
 // The handler gets its transaction from [Tx]. The locker may be txlock's,
 // sqlxlock's or gormlock's; this package imports neither sqlx nor GORM.
 //
+// # Routers
+//
+// [Middleware] suits net/http, chi and any router whose handlers write their own
+// status. Do not wrap it for Gin or Echo: their handlers can fail without
+// writing, and that would commit. Use the ginlock and echolock modules, or
+// [Adapter] for another framework.
+//
 // # The moment of commit
 //
 // The transaction ends, and the key is released, when the handler first calls

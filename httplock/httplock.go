@@ -3,7 +3,6 @@ package httplock
 import (
 	"context"
 	"errors"
-	"fmt"
 	"net/http"
 
 	"github.com/txlock/txlock"
@@ -19,13 +18,14 @@ type Locker[T any] interface {
 // a lock nor a transaction. Nothing else does that: a zero key is a failure.
 var ErrSkip = errors.New("httplock: skip the lock")
 
-var errNoKey = fmt.Errorf("httplock: the key function returned a zero key or an empty name; return an error to refuse the request "+
-	"or ErrSkip to run it unlocked, and for path values wrap the route's handler, not the ServeMux: %w", txlock.ErrInvalidKey)
-
 // Middleware returns a middleware that runs each request in a transaction that
 // holds the request's key. The handler runs once, on the request's goroutine,
 // whatever [txlock.Retry] the locker has. If the request's context ends, as it
 // does when the client leaves, the wait ends or the transaction rolls back.
+//
+// It suits routers whose handlers answer through the [http.ResponseWriter]
+// before they return, such as [http.ServeMux] and chi. Do not wrap it for Gin or
+// Echo, where a failed request would commit: use ginlock or echolock.
 //
 // [http.ServeMux] sets path values only for a route's handler, so wrap that and
 // not the mux if key reads them.
@@ -34,24 +34,26 @@ var errNoKey = fmt.Errorf("httplock: the key function returned a zero key or an 
 //
 //   - 400 if key returns an error other than [ErrSkip];
 //   - 409 if the key is busy or the wait timed out;
-//   - 503 if the request was cancelled;
+//   - 413 if the request waits with a body that is over [WaitingBodies]' limit;
+//   - 503 if the request was cancelled, or waiting bodies have no more room;
 //   - 500 for the rest: a database failure, a zero key, or a second Middleware
 //     on the same database around one handler ([txlock.ErrNested]).
 //
 // It panics if locker, key or the handler is nil.
 func Middleware[T any](locker Locker[T], key func(r *http.Request) (txlock.Key, error), opts ...Option) func(http.Handler) http.Handler {
-	if locker == nil {
-		panic("httplock: the locker is nil")
-	}
+	adapter := NewAdapter(locker, opts...)
 	if key == nil {
 		panic("httplock: the key function is nil")
 	}
-	s := settingsOf(opts)
 	return func(next http.Handler) http.Handler {
 		if f, isFunc := next.(http.HandlerFunc); next == nil || isFunc && f == nil {
 			panic("httplock: the handler is nil")
 		}
-		return &handler[T]{settings: s, locker: locker, key: key, next: next}
+		serve := next.ServeHTTP
+		return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+			k, err := key(r)
+			_ = adapter.Serve(w, r, Call{Key: k, KeyErr: err, Next: serve})
+		})
 	}
 }
 
@@ -68,54 +70,3 @@ func Tx[T any](ctx context.Context) (tx T, ok bool) {
 }
 
 type txKey[T any] struct{}
-
-type handler[T any] struct {
-	settings
-	locker Locker[T]
-	key    func(*http.Request) (txlock.Key, error)
-	next   http.Handler
-}
-
-func (h *handler[T]) ServeHTTP(w http.ResponseWriter, r *http.Request) {
-	switch key, err := h.key(r); {
-	case errors.Is(err, ErrSkip):
-		h.next.ServeHTTP(w, r)
-	case err != nil:
-		h.onError.answer(w, r, http.StatusBadRequest, err)
-	case !key.Valid():
-		h.onError.answer(w, r, http.StatusInternalServerError, errNoKey)
-	default:
-		h.serveLocked(w, r, key)
-	}
-}
-
-func (h *handler[T]) serveLocked(w http.ResponseWriter, r *http.Request, key txlock.Key) {
-	body := readAhead(r, h.readAhead)
-	tx, err := begin(r.Context(), h.locker, key, h.transact)
-	if err != nil {
-		status := failureStatus(r, err)
-		if errors.Is(err, txlock.ErrNotAcquired) {
-			status = http.StatusConflict
-		}
-		h.onError.answer(w, r, status, err)
-		return
-	}
-	// No recover: a panic or Goexit goes on with its own stack.
-	defer tx.rollback()
-
-	ctx, cancel := context.WithCancelCause(tx.ctx)
-	defer cancel(nil)
-	locked := r.WithContext(ctx)
-	locked.Body = body
-	defer func() {
-		// The server removes the uploads of its own Request only.
-		if form := locked.MultipartForm; form != nil && form != r.MultipartForm {
-			_ = form.RemoveAll()
-		}
-	}()
-
-	res := &response{inner: w, request: r, tx: tx, onError: h.onError, cancel: cancel, outer: w.Header().Clone()}
-	defer res.scrub()
-	h.next.ServeHTTP(res.writer(), locked)
-	res.finish()
-}

@@ -7,17 +7,17 @@ import (
 	"github.com/txlock/txlock"
 )
 
-// Option is an option of [Middleware]. A later one overrides an earlier one.
+// Option is an option of [Middleware] and [NewAdapter]. A later one overrides an earlier one.
 type Option func(*settings)
 
 type settings struct {
-	transact  []txlock.TransactOption
-	onError   errorHandler
-	readAhead int64
+	transact []txlock.TransactOption
+	onError  errorHandler
+	bodies   bodyLimits
 }
 
 func settingsOf(opts []Option) settings {
-	s := settings{readAhead: 64 << 10}
+	s := settings{bodies: bodyLimits{readAhead: 64 << 10, each: 64 << 20, total: 1 << 30}}
 	for _, opt := range opts {
 		if opt != nil {
 			opt(&s)
@@ -47,14 +47,15 @@ func With(opts ...txlock.TransactOption) Option {
 // stands unless fn sets another, and if fn writes nothing the usual response is
 // sent, so fn may do no more than log.
 //
-// Without OnError, the cause of each 500 goes to [log/slog.Default].
+// Without OnError, the cause of each 500 and 503 goes to [log/slog.Default],
+// unless the request was cancelled.
 func OnError(fn func(w http.ResponseWriter, r *http.Request, status int, err error)) Option {
 	return func(s *settings) { s.onError = fn }
 }
 
 // ReadAhead sets the largest Content-Length, in bytes, of a body that is read
-// into memory before its request waits for the key. The default is 64 KiB, and
-// 0 reads none. It panics if limit is negative.
+// in full before its request waits for the key. The default is 64 KiB, and 0
+// reads none. It panics if limit is negative.
 //
 // A slow sender of such a body does not hold the key. And over HTTP/1, net/http
 // sees a client leave only once the body has been read: a request with a larger
@@ -63,5 +64,21 @@ func ReadAhead(limit int64) Option {
 	if limit < 0 {
 		panic(fmt.Sprintf("httplock: ReadAhead(%d) is negative", limit))
 	}
-	return func(s *settings) { s.readAhead = limit }
+	return func(s *settings) { s.bodies.readAhead = limit }
+}
+
+// WaitingBodies limits, in bytes, the request bodies that are kept while their
+// requests wait for a key. Over HTTP/2 a waiting request's body has to be read,
+// or it would stall the other requests on its connection. The process keeps
+// 16 MiB of these bodies in memory, and the rest in temporary files.
+//
+// each is the limit for one body, and total for all of the process's together.
+// The defaults are 64 MiB and 1 GiB. An HTTP/2 request that is past a limit and
+// has waited half a second gets a 413 or, for total, a 503. A request that gets
+// its key sooner is not limited. It panics if a limit is negative.
+func WaitingBodies(each, total int64) Option {
+	if each < 0 || total < 0 {
+		panic(fmt.Sprintf("httplock: WaitingBodies(%d, %d) has a negative limit", each, total))
+	}
+	return func(s *settings) { s.bodies.each, s.bodies.total = each, total }
 }

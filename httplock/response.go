@@ -16,6 +16,8 @@ const maxHeld = 1 << 20
 var errOpenRows = errors.New("httplock: the handler wrote over 1 MiB, or hijacked the connection, with sql.Rows still open, " +
 	"which the commit would cut short; read and close them first, or stream from the pool")
 
+var errHandlerFailed = errors.New("httplock: the handler reported a failure, so its transaction rolled back and its success is not sent")
+
 // stage is how far a response has come.
 type stage uint8
 
@@ -23,7 +25,7 @@ const (
 	unanswered stage = iota // the handler has not begun its response
 	held                    // it has begun a success, which waits for the commit
 	passing                 // the outcome is settled, and the handler's output goes out
-	replaced                // the client got a failure in place of the handler's output
+	replaced                // the client gets a failure in place of the handler's output
 )
 
 // response ties the end of a transaction to the start of the response.
@@ -32,14 +34,17 @@ type response struct {
 	request *http.Request
 	tx      *transaction
 	onError errorHandler
-	cancel  context.CancelCauseFunc // of the handler's context
+	failed  func() bool     // see Call.Failed
+	ctx     context.Context //nolint:containedctx // The handler's.
+	cancel  context.CancelCauseFunc
 
-	stage  stage
-	outer  http.Header // the headers that are not the handler's
-	header http.Header // held back, as it was when the response began
-	status int         // held back; 0 if the handler set none
-	body   []byte      // held back
-	err    error       // why the response was replaced
+	stage    stage
+	outer    http.Header // the headers that are not the handler's
+	header   http.Header // held back, as it was when the response began
+	status   int         // held back; 0 if the handler set none
+	body     []byte      // held back
+	err      error       // why the response was replaced
+	answered bool        // the failure that replaces it has been written
 }
 
 func informational(status int) bool {
@@ -58,7 +63,7 @@ func (res *response) WriteHeader(status int) {
 	case res.stage == passing:
 		res.inner.WriteHeader(status)
 	case res.stage == held && status >= http.StatusBadRequest:
-		res.replace(status, fmt.Errorf("httplock: the handler set status %d after it had begun a success with sql.Rows open", status))
+		res.replace(failure{status, fmt.Errorf("httplock: the handler set status %d after it had begun a success with sql.Rows open", status)})
 	case res.stage != unanswered:
 		// As in net/http, the first status stands.
 	case informational(status):
@@ -76,7 +81,7 @@ func (res *response) WriteHeader(status int) {
 func (res *response) Write(p []byte) (int, error) {
 	res.succeed()
 	if res.stage == held && len(res.body)+len(p) > maxHeld {
-		res.replace(http.StatusInternalServerError, errOpenRows)
+		res.replace(failure{http.StatusInternalServerError, errOpenRows})
 	}
 	switch res.stage {
 	case held:
@@ -108,7 +113,7 @@ func (res *response) succeed() {
 		return
 	}
 	res.stage = held
-	if !res.tx.cursors.open() {
+	if res.handlerFailed() || !res.tx.cursors.open() {
 		res.finish()
 	} else if res.header == nil {
 		res.header = res.inner.Header().Clone()
@@ -120,8 +125,12 @@ func (res *response) finish() {
 	if res.stage > held {
 		return
 	}
+	if res.handlerFailed() {
+		res.leaveToFramework()
+		return
+	}
 	if err := res.tx.commit(); err != nil {
-		res.replace(failureStatus(res.request, err), err)
+		res.replace(databaseFailure(res.request, err))
 		return
 	}
 	res.stage = passing
@@ -154,14 +163,32 @@ func (res *response) release() {
 	}
 }
 
+func (res *response) handlerFailed() bool { return res.failed != nil && res.failed() }
+
+// leaveToFramework rolls back and sends nothing, so that the framework can answer.
+func (res *response) leaveToFramework() {
+	if res.stage == held {
+		res.dropSuccess(errHandlerFailed)
+		return
+	}
+	// The handler's headers, such as Retry-After, were set for its failure.
+	res.release()
+	res.stage = passing
+}
+
 // replace answers with a failure in place of the handler's success.
-func (res *response) replace(status int, err error) {
+func (res *response) replace(f failure) {
+	res.dropSuccess(f.err)
+	_ = res.onError.answer(res.inner, res.request, f)
+	res.outer, res.answered = res.inner.Header().Clone(), true
+}
+
+// dropSuccess rolls back, and makes the handler's further writes fail with err.
+func (res *response) dropSuccess(err error) {
 	res.release()
 	res.stage, res.err, res.body = replaced, err, nil
 	res.cancel(err)
 	setHeader(res.inner.Header(), res.outer)
-	res.onError.answer(res.inner, res.request, status, err)
-	res.outer = res.inner.Header().Clone()
 }
 
 // scrub removes the headers of a handler whose response did not go out: those

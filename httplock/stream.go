@@ -41,7 +41,9 @@ func (res *response) FlushError() error {
 		return nil
 	case replaced:
 		// Flush has no error, so its caller may go on for a long time.
-		_ = res.controller().Flush()
+		if res.answered {
+			_ = res.controller().Flush()
+		}
 		return res.err
 	default:
 		return res.controller().Flush()
@@ -74,10 +76,11 @@ func (res *response) SetWriteDeadline(deadline time.Time) error {
 
 func (res *response) EnableFullDuplex() error { return res.controller().EnableFullDuplex() }
 
-// CloseNotify is for routers that still assume an http.CloseNotifier.
+// CloseNotify is for routers that still assume an http.CloseNotifier. A failed
+// commit counts as a close, which ends a stream that ignores write errors.
 func (res *response) CloseNotify() <-chan bool {
 	closed := make(chan bool, 1)
-	context.AfterFunc(res.tx.ctx, func() { closed <- true })
+	context.AfterFunc(res.ctx, func() { closed <- true })
 	return closed
 }
 
@@ -87,7 +90,7 @@ type hijacker struct{ *response }
 func (h hijacker) Hijack() (net.Conn, *bufio.ReadWriter, error) {
 	h.succeed()
 	if h.stage == held {
-		h.replace(http.StatusInternalServerError, errOpenRows)
+		h.replace(failure{http.StatusInternalServerError, errOpenRows})
 	}
 	if h.stage == replaced {
 		return nil, nil, h.err

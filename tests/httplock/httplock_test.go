@@ -275,11 +275,12 @@ func TestMisuseIsRefusedAtStartUp(t *testing.T) {
 	assert.PanicsWithValue(t, "httplock: the handler is nil", func() { httplock.Middleware(locker, theKey)(nil) })
 	assert.PanicsWithValue(t, "httplock: the handler is nil", func() { httplock.Middleware(locker, theKey)(http.HandlerFunc(nil)) })
 	assert.PanicsWithValue(t, "httplock: ReadAhead(-1) is negative", func() { httplock.ReadAhead(-1) })
+	assert.PanicsWithValue(t, "httplock: WaitingBodies(1, -1) has a negative limit", func() { httplock.WaitingBodies(1, -1) })
 	assert.Panics(t, func() { httplock.With(txlock.Retry(1)) })
 }
 
 func TestImportsOnlyTheCore(t *testing.T) {
-	out, err := exec.Command("go", "list", "-deps", "-f", "{{with .Module}}{{.Path}}{{end}}", ".").Output()
+	out, err := exec.Command("go", "list", "-deps", "-f", "{{with .Module}}{{.Path}}{{end}}", "github.com/txlock/txlock/httplock").Output()
 	require.NoError(t, err)
 	require.NotEmpty(t, out)
 	for module := range strings.FieldsSeq(string(out)) {

@@ -25,8 +25,8 @@ import (
 	"github.com/txlock/txlock/gormlock"
 	"github.com/txlock/txlock/httplock"
 	"github.com/txlock/txlock/internal/lock"
-	"github.com/txlock/txlock/tests/testdb"
 	"github.com/txlock/txlock/sqlxlock"
+	"github.com/txlock/txlock/tests/testdb"
 )
 
 func TestMain(m *testing.M) {
@@ -221,7 +221,7 @@ func (s *site) sqlxKind() kind {
 	}
 }
 
-func (s *site) gormKind(prepared bool) kind {
+func (s *site) gorm(prepared bool) *gorm.DB {
 	dialector := map[lock.Dialect]gorm.Dialector{
 		lock.Postgres: postgres.New(postgres.Config{Conn: s.db}),
 		lock.MySQL:    mysql.New(mysql.Config{Conn: s.db}),
@@ -229,9 +229,13 @@ func (s *site) gormKind(prepared bool) kind {
 	}[s.Dialect.Family()]
 	db, err := gorm.Open(dialector, &gorm.Config{Logger: logger.Discard, PrepareStmt: prepared})
 	require.NoError(s.t, err)
+	return db
+}
+
+func (s *site) gormKind(prepared bool) kind {
 	of := func(r *http.Request) *gorm.DB { tx, _ := httplock.Tx[*gorm.DB](r.Context()); return tx }
 	return kind{
-		wrap:  httplock.Middleware(gormlock.New(db), theKey, s.record()),
+		wrap:  httplock.Middleware(gormlock.New(s.gorm(prepared)), theKey, s.record()),
 		exec:  func(r *http.Request, q string) error { return of(r).Exec(q).Error },
 		query: func(r *http.Request, q string) (*sql.Rows, error) { return of(r).Raw(q).Rows() },
 	}
