@@ -28,11 +28,11 @@ type Database struct {
 	URL       string // as a user would put it in DATABASE_URL
 }
 
-// New creates an empty database that is dropped when the test ends. It skips
-// the test if the target's server is not configured.
+// New creates an empty database that is gone when the test ends. It skips the
+// test if the target's server is not configured.
 func New(t testing.TB, target Target) *Database {
 	t.Helper()
-	name := "txlock_test_" + strings.ToLower(rand.Text()[:12])
+	name := inUsePrefix + strings.ToLower(rand.Text()[:12])
 	switch target.Dialect.Family() {
 	case lock.Postgres:
 		return newPostgres(t, target, name)

@@ -173,3 +173,26 @@ func TestPgpoolOutlivesATerminatedBackend(t *testing.T) {
 		require.NoError(t, err)
 	})
 }
+
+func TestLaterDatabaseHasNothingOfAnEarlierOne(t *testing.T) {
+	const traces = `SELECT (SELECT count(*) FROM pg_class WHERE relname = 'left_behind')
+		+ (SELECT count(*) FROM pg_proc WHERE proname = 'left_behind')
+		+ (SELECT count(*) FROM pg_namespace WHERE nspname = 'left behind')
+		+ (current_setting('lock_timeout') <> '0')::int`
+	for _, statement := range []string{
+		"CREATE TABLE left_behind (id int)",
+		"CREATE FUNCTION left_behind() RETURNS int LANGUAGE sql AS 'SELECT 1'",
+		`CREATE SCHEMA "left behind"`,
+		"DO $$ BEGIN EXECUTE format('ALTER DATABASE %I SET lock_timeout = 5', current_database()); END $$",
+	} {
+		// Several times, since another test may be given the same database.
+		for range 3 {
+			t.Run("", func(t *testing.T) {
+				d := testdb.New(t, testdb.PostgresPgx)
+				require.Zero(t, d.Watch(t).Int(traces))
+				d.Watch(t).Exec(statement)
+				require.Equal(t, 1, d.Watch(t).Int(traces))
+			})
+		}
+	}
+}

@@ -25,9 +25,7 @@ func newPostgres(t testing.TB, target Target, name string) *Database {
 		d.DSN = d.URL
 	}
 
-	admin := setting(t, "TXLOCK_POSTGRES_DSN")
-	administer(t, "pgx", admin, execute("CREATE DATABASE "+name))
-	t.Cleanup(func() { administer(t, "pgx", admin, execute("DROP DATABASE "+name+" WITH (FORCE)")) })
+	createPostgres(t, setting(t, "TXLOCK_POSTGRES_DSN"), d)
 	d.AwaitReplay(t)
 	return d
 }
