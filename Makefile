@@ -4,45 +4,101 @@ SHELL := bash
 .NOTPARALLEL:
 
 MIN_COVERAGE := 90
-PACKAGES := ./...
+OLDEST_GO := 1.24
 
-with := go run ./tests/servers/cmd/withservers
+module := github.com/txlock/txlock
+modules := $(patsubst %/go.mod,%,$(shell find . -name go.mod -not -path '*/.*' -not -path '*/testdata/*' | sort))
+# The modules that users install. The others are only for working on txlock.
+published := $(filter-out ./bench ./examples ./tests% ./tools ./torture,$(modules))
+
+build := $(CURDIR)/.build
+with := "$(build)/withservers"
 tool = "$$(go -C "$(CURDIR)/tools" tool -n $(1))"
 
-modules = $(patsubst %/go.mod,%,$(shell find . -name go.mod -not -path '*/.*' -not -path '*/testdata/*' | sort))
-module = $(shell go list -m)
-# What users can import, and that with the internal packages beneath it.
-public = $(shell go list -f '{{if and .GoFiles (ne .Name "main")}}{{.ImportPath}}{{end}}' ./... | grep -Ev '/(internal|examples|docs)(/|$$)')
-library = $(shell go list -deps $(public) | grep '^$(module)' | paste -sd, -)
-gotest = go test -race -count=1 -timeout=30m -coverpkg=$(library) -coverprofile=.build/$@.cover $(ARGS) $(PACKAGES)
-# Each package's line would otherwise end in the whole -coverpkg list.
-brief := sed -e 's/ of statements in .*//'
+# The lint target runs vet. Many tests wait for a server, so more run at once than there are cores.
+gotest = test -count=1 -vet=off -timeout=20m -p=3 -parallel=4 $(ARGS)
+# modernc.org/sqlite/lib is SQLite translated from C, which -race slows many times over. Leave the rest
+# of modernc.org instrumented: the linker could pick its copy of a generic type such as sync.Map's.
+race := -race -gcflags=modernc.org/sqlite/lib=-race=false
+# For a run on private servers, whatever servers the user has given to the test target.
+private := env $(foreach server,POSTGRES PGBOUNCER STANDBY PGPOOL MARIADB MYSQL,-u TXLOCK_$(server)_DSN)
 
 .PHONY: help
 help: ## List the targets
 	@awk -F ':.*## ' '/^[a-z-]+:.*## / { printf "  %-14s %s\n", $$1, $$2 }' $(MAKEFILE_LIST)
 
+.PHONY: withservers
+withservers:
+	@go -C tests build -o $(with) ./servers/cmd/withservers
+
 .PHONY: demo
 demo: ## Lose updates without the lock, and none with it (uses DATABASE_URL if set)
-	@go run ./examples/demo
+	@go -C examples run ./demo
 
 .PHONY: test
-test: ## Test with -race on PostgreSQL, PgBouncer, a standby, MariaDB and SQLite
-	@mkdir -p .build
-	@TXLOCK_MYSQL_DSN="$${TXLOCK_MYSQL_DSN:-off}" $(with) postgres pgbouncer standby mariadb -- $(gotest) | $(brief)
+test: withservers ## Test with -race on PostgreSQL, PgBouncer, Pgpool-II, a standby, MariaDB and SQLite
+	@TXLOCK_MYSQL_DSN="$${TXLOCK_MYSQL_DSN:-off}" $(with) postgres pgbouncer standby pgpool mariadb -- \
+		$(MAKE) --no-print-directory test-modules
 
-# A MySQL given in TXLOCK_MYSQL_DSN has already had its turn in the test target.
+# The vet check runs nothing concurrently, and type-checks large libraries, so it goes without -race.
+.PHONY: test-modules
+test-modules:
+ifdef PACKAGES
+	@go -C tests $(gotest) $(race) $(PACKAGES)
+else
+	@status=0; for dir in ./tests ./examples $(published); do \
+		flags='$(race)'; if [[ $$dir == ./cmd/txlockvet ]]; then flags=; fi; \
+		tested=$$(go -C "$$dir" list -f '{{if or .TestGoFiles .XTestGoFiles}}{{.ImportPath}}{{end}}' ./...); \
+		if [[ $$tested ]]; then go -C "$$dir" $(gotest) $$flags $$tested || status=1; fi; \
+	done; exit $$status
+endif
+
 .PHONY: test-all
-test-all: test ## Also test on the newest PostgreSQL and MySQL, and check coverage
-	@TXLOCK_POSTGRES_DSN= TXLOCK_PGBOUNCER_DSN= TXLOCK_STANDBY_DSN= TXLOCK_MARIADB_DSN=off TXLOCK_SQLITE=off \
-		TXLOCK_MYSQL_DSN="$${TXLOCK_MYSQL_DSN:+off}" $(with) newest-postgres pgbouncer standby mysql -- $(gotest) | $(brief)
-	@awk 'NR == 1 || FNR > 1' .build/test.cover .build/test-all.cover > .build/all.cover
-	@go tool cover -func=.build/all.cover | awk '/^total:/ { total = $$3 + 0 } END { \
+test-all: test test-newest test-oldest test-sqlite build-oldest ## Also test the oldest and newest versions, and check coverage
+
+# Coverage is measured without -race, under which each counter is slow and can hide a race.
+library = $(shell go -C tests list -deps -test -f '{{if not .ForTest}}{{.ImportPath}}{{end}}' ./... | \
+	grep -E '^$(module)(/|$$)' | grep -v '^$(module)/tests/' | paste -sd, -)
+
+.PHONY: test-newest
+test-newest: withservers ## Test on the newest PostgreSQL and MySQL, and check coverage
+	@$(private) $(with) newest-postgres pgbouncer standby pgpool mariadb mysql -- \
+		go -C tests $(gotest) -coverpkg=$(library) -coverprofile="$(build)/all.cover" ./... | sed -e 's/ of statements in .*//'
+	@go -C tests tool cover -func="$(build)/all.cover" | awk '/^total:/ { total = $$3 + 0 } END { \
 		printf "statement coverage of the library: %.1f%% (at least $(MIN_COVERAGE)%% is required)\n", total; \
 		exit total < $(MIN_COVERAGE) }'
 
+# The root go.mod has the oldest versions. The tests' SQLite drivers need a newer golang.org/x/sys.
+oldest = $(shell go list -m -f '{{if not (or .Main .Indirect)}}-replace={{.Path}}={{.Path}}@{{.Version}}{{end}}' \
+	$$(awk '/^\t/ { print $$1 }' go.mod) | grep -v golang.org/x/)
+
+.PHONY: test-oldest
+test-oldest: withservers ## Test with the oldest libraries, on PostgreSQL 13 and MySQL 8.0
+	@cp tests/go.mod "$(build)/oldest.mod"; cp tests/go.sum "$(build)/oldest.sum"
+	go mod edit $(oldest) .build/oldest.mod
+	@$(private) TXLOCK_MARIADB_DSN=off $(with) oldest-postgres pgbouncer standby pgpool oldest-mysql -- \
+		go -C tests $(gotest) -modfile="$(build)/oldest.mod" -mod=mod ./conformance ./gormlock ./sqlxlock ./txlocktest
+
+.PHONY: test-sqlite
+test-sqlite: ## Test with the SQLite drivers of glebarez and ncruces
+	@$(private) $(foreach server,POSTGRES MARIADB MYSQL,TXLOCK_$(server)_DSN=off) go -C tests $(gotest) \
+		-tags=othersqlite -ldflags=-X=github.com/mattn/go-sqlite3.driverName=mattn ./conformance ./lease ./txlock
+
+oldgo := $(or $(XDG_CACHE_HOME),$(HOME)/.cache)/txlock/go-$(OLDEST_GO)
+
+.PHONY: build-oldest
+build-oldest: ## Build the library with the oldest Go that it supports
+	@[[ -x "$(oldgo)/bin/go" ]] || \
+		micromamba create --yes --quiet --override-channels --channel conda-forge --prefix "$(oldgo)" go-nocgo=$(OLDEST_GO)
+	@for dir in $(filter-out ./cmd/txlockvet,$(published)); do \
+		echo "build $$dir with Go $(OLDEST_GO)"; \
+		env -u GOROOT GOTOOLCHAIN=local CGO_ENABLED=0 "$(oldgo)/bin/go" -C "$$dir" build -o /dev/null ./...; \
+	done
+
 .PHONY: lint
-lint: lint-code lint-tidy lint-api ## Check format, vet, linters, go.mod files and the exported API
+lint: lint-code lint-locks lint-tidy lint-api ## Check format, vet, linters, go.mod files and the exported API
+
+golangci = $(call tool,golangci-lint) run --allow-serial-runners --config "$(CURDIR)/.golangci.yml"
 
 .PHONY: lint-code
 lint-code:
@@ -51,31 +107,34 @@ lint-code:
 		echo "lint $$dir"; cd "$$dir"; \
 		go build -o /dev/null ./...; \
 		go vet ./...; \
-		$(call tool,golangci-lint) run --allow-serial-runners --config "$(CURDIR)/.golangci.yml" ./... \
+		$(golangci) ./... \
 	); done
-	@for os in darwin windows; do echo "build for $$os"; GOOS=$$os go build -o /dev/null $(public) ./cmd/txlock; done
+	@echo "lint ./tests/testdb with othersqlite"; cd tests; $(golangci) --build-tags=othersqlite ./testdb
+	@for os in darwin windows; do echo "build for $$os"; GOOS=$$os go build -o /dev/null ./...; done
+
+.PHONY: lint-locks
+lint-locks:
+	@go -C cmd/txlockvet build -o "$(build)/txlockvet" .
+	@for dir in ./examples .; do echo "txlockvet $$dir"; go -C "$$dir" vet -vettool="$(build)/txlockvet" ./...; done
 
 .PHONY: lint-tidy
 lint-tidy:
 	@for dir in $(modules); do echo "tidy $$dir"; go -C "$$dir" mod tidy -diff; done
 
-# api/txlock.export is the root package, and api/txlock.lease.export is lease.
-snapshot = api/$(subst /,.,txlock$(patsubst $(module)%,%,$(1))).export
+.PHONY: tidy
+tidy: ## Tidy every module's go.mod and go.sum
+	@for dir in $(modules); do go -C "$$dir" mod tidy; done
 
 .PHONY: lint-api
 lint-api:
-	@diff <(ls api/*.export | sort) <(printf '%s\n' $(foreach p,$(public),$(call snapshot,$(p))) | sort) || \
-		{ echo 'api/ does not match the public packages: removing one is incompatible, and a new one needs "make api"'; exit 1; }
-	@$(foreach p,$(public),echo "apidiff $(p)"; \
-		$(call tool,apidiff) -incompatible $(call snapshot,$(p)) $(p) | awk '{ print } END { exit NR > 0 }';)
+	@tools/api.sh check $(call tool,apidiff) $(published)
 
 .PHONY: api
-api: ## Record the exported API in api/, for lint to compare against
-	@mkdir -p api && rm -f api/*.export
-	@$(foreach p,$(public),apidiff=$(call tool,apidiff); GOFLAGS=-trimpath "$$apidiff" -w $(call snapshot,$(p)) $(p);)
+api: ## Record additions to the exported API in api/; refuses an incompatible change
+	@tools/api.sh record $(call tool,apidiff) $(published)
 
 .PHONY: bench
-bench: ## Measure against hand-written SQL and other libraries (flags in ARGS)
+bench: withservers ## Measure against hand-written SQL and other libraries (flags in ARGS)
 	@$(with) postgres mariadb -- go -C bench run . $(ARGS)
 
 .PHONY: torture
@@ -88,5 +147,5 @@ torture-short: ## A short torture run, and the tests of its checker
 	@go -C torture test -count=1 -timeout=30m ./...
 
 .PHONY: install-check
-install-check: ## Install and use txlock from a module outside this checkout
-	@$(with) postgres -- go run ./tests/installcheck
+install-check: withservers ## Install and use each module from outside this checkout
+	@$(with) postgres -- go -C tests run ./installcheck

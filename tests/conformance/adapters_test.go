@@ -6,6 +6,7 @@ package conformance_test
 import (
 	"context"
 	"database/sql"
+	"slices"
 	"testing"
 
 	"github.com/jmoiron/sqlx"
@@ -19,8 +20,8 @@ import (
 	"github.com/txlock/txlock"
 	"github.com/txlock/txlock/gormlock"
 	"github.com/txlock/txlock/internal/lock"
-	"github.com/txlock/txlock/tests/testdb"
 	"github.com/txlock/txlock/sqlxlock"
+	"github.com/txlock/txlock/tests/testdb"
 )
 
 // capabilities are the ways in which engines differ. docs/engines.md has the
@@ -39,6 +40,19 @@ var engines = map[lock.Dialect]capabilities{
 	lock.MySQL:    {keysApart: true, losesUpdates: true, longLocks: true, needsMiddleware: true},
 	lock.MariaDB:  {keysApart: true, losesUpdates: true, longLocks: true, needsMiddleware: true},
 	lock.SQLite:   {},
+}
+
+// fullSizeTargets has one target for each engine.
+var fullSizeTargets = []testdb.Target{testdb.PostgresPgx, testdb.MariaDB, testdb.MySQL, testdb.SQLiteMattn}
+
+// workload returns how often to repeat a step. Long runs look for rare faults
+// in an engine's locking, which drivers and adapters share, so one client of
+// each engine gets the full number and the others a tenth.
+func workload(full int, d *testdb.Database, firstAdapter bool) int {
+	if firstAdapter && slices.Contains(fullSizeTargets, d.Target) {
+		return full
+	}
+	return full / 10
 }
 
 // xact is an adapter's transaction with that adapter's locking calls.
@@ -65,6 +79,7 @@ type client struct {
 	longLocker
 	capabilities
 
+	adapter  string
 	d        *testdb.Database
 	db       *sql.DB
 	wrapped  bool
@@ -93,10 +108,10 @@ var adapters = []struct {
 // conform runs test for every engine, driver and adapter, on a database with
 // the table counter, whose row 1 has n = 0.
 func conform(t *testing.T, test func(*testing.T, *client)) {
-	testdb.Each(t, testdb.All, func(t *testing.T, d *testdb.Database) {
+	testdb.EachInParallel(t, testdb.All, func(t *testing.T, d *testdb.Database) {
 		for _, a := range adapters {
 			t.Run(a.name, func(t *testing.T) {
-				c := &client{capabilities: engines[d.Dialect], d: d, witness: d.Watch(t)}
+				c := &client{capabilities: engines[d.Dialect], adapter: a.name, d: d, witness: d.Watch(t)}
 				c.witness.Exec("DROP TABLE IF EXISTS counter", "CREATE TABLE counter (id int PRIMARY KEY, n int)", "INSERT INTO counter VALUES (1, 0)")
 				open := sql.Open
 				if c.wrapped = a.wrapped || c.needsMiddleware; c.wrapped {

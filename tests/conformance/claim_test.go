@@ -44,7 +44,8 @@ func TestWorkersClaimEachRowOnce(t *testing.T) {
 	}
 	name := t.Name()
 	conformRows(t, func(t *testing.T, c *rowClient) {
-		c.enrol(11, 10_000)
+		students := workload(10_000, c.d, c.adapter == "sqlx")
+		c.enrol(11, students)
 		c.witness.Exec("CREATE INDEX by_grade ON students (grade, id)")
 		if c.d.Dialect == lock.SQLite {
 			// Four processes of two workers each, since SQLite's lock is the file's.
@@ -59,7 +60,7 @@ func TestWorkersClaimEachRowOnce(t *testing.T) {
 		} else {
 			require.NoError(t, inParallel(8, 1, func(int) error { return c.drain(t.Context()) }))
 		}
-		require.Equal(t, 10_000, c.witness.Int(countPromoted))
+		require.Equal(t, students, c.witness.Int(countPromoted))
 	})
 }
 

@@ -17,13 +17,14 @@ import (
 func TestTransactIsRightAtEveryLevel(t *testing.T) {
 	levels := []sql.IsolationLevel{sql.LevelDefault, sql.LevelReadUncommitted, sql.LevelReadCommitted, sql.LevelRepeatableRead, sql.LevelSerializable}
 	conform(t, func(t *testing.T, c *client) {
+		rounds := workload(30, c.d, c.adapter == "sql")
 		for i, level := range levels {
-			require.NoError(t, inParallel(6, 10, func(worker int) error {
+			require.NoError(t, inParallel(6, rounds, func(worker int) error {
 				keys := []txlock.Key{key, txlock.Pair(int32(worker), 0)}[:1+worker%2]
 				timeout := [...]txlock.Timeout{txlock.Forever, txlock.Timeout(time.Minute)}[worker/3]
 				return c.transact(t.Context(), keys, increment, txlock.Isolation(level), timeout)
 			}), level)
-			require.Equal(t, 60*(i+1), c.witness.Int(readCounter), level)
+			require.Equal(t, 6*rounds*(i+1), c.witness.Int(readCounter), level)
 			require.False(t, c.witness.Held(key), level)
 		}
 	})

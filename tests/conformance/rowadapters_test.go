@@ -15,8 +15,8 @@ import (
 	"github.com/txlock/txlock/gormlock"
 	"github.com/txlock/txlock/internal/lock"
 	"github.com/txlock/txlock/internal/rowlock"
-	"github.com/txlock/txlock/tests/testdb"
 	"github.com/txlock/txlock/sqlxlock"
+	"github.com/txlock/txlock/tests/testdb"
 )
 
 // rowCapabilities are the ways in which engines' row locks differ.
@@ -147,7 +147,7 @@ type rowClient struct {
 // with the school 1 and its students 1 to 10, each of grade 0 and at the desk
 // of the same number.
 func conformRows(t *testing.T, test func(*testing.T, *rowClient)) {
-	testdb.Each(t, testdb.All, func(t *testing.T, d *testdb.Database) {
+	testdb.EachInParallel(t, testdb.All, func(t *testing.T, d *testdb.Database) {
 		for name, attach := range rowAdapters {
 			t.Run(name, func(t *testing.T) {
 				pool := d.Open(t)

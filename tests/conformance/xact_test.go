@@ -81,12 +81,13 @@ func notRun(t *testing.T) func() error {
 func TestLockedIncrementsLoseNothing(t *testing.T) {
 	conform(t, func(t *testing.T, c *client) {
 		ctx := t.Context()
-		require.NoError(t, inParallel(8, 250, func(int) error {
+		rounds := workload(250, c.d, c.adapter == "sql")
+		require.NoError(t, inParallel(8, rounds, func(int) error {
 			return c.inTx(ctx, func(tx xact) error {
 				return tx.with(ctx, key, func() error { return increment(ctx, tx) })
 			})
 		}))
-		require.Equal(t, 2000, c.witness.Int(readCounter))
+		require.Equal(t, 8*rounds, c.witness.Int(readCounter))
 	})
 }
 
@@ -263,7 +264,8 @@ func TestShuffledKeysNeverDeadlock(t *testing.T) {
 		for i := range sources {
 			sources[i] = rand.New(rand.NewPCG(2, uint64(i)))
 		}
-		require.NoError(t, inParallel(len(sources), 20, func(worker int) error {
+		rounds := workload(50, c.d, c.adapter == "sql")
+		require.NoError(t, inParallel(len(sources), rounds, func(worker int) error {
 			keys := []txlock.Key{key, key, txlock.ID(-1), txlock.ID(3), txlock.Pair(-1, -1), txlock.Pair(-1, 1), txlock.Pair(4, 0)}
 			sources[worker].Shuffle(len(keys), func(i, j int) { keys[i], keys[j] = keys[j], keys[i] })
 			return c.inTx(ctx, func(tx xact) error {
@@ -272,7 +274,7 @@ func TestShuffledKeysNeverDeadlock(t *testing.T) {
 				return errors.Join(err, increment(ctx, tx))
 			})
 		}))
-		require.Equal(t, 120, c.witness.Int(readCounter))
+		require.Equal(t, len(sources)*rounds, c.witness.Int(readCounter))
 	})
 }
 

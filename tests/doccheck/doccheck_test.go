@@ -11,7 +11,7 @@ import (
 
 func problemsIn(t *testing.T, paths ...string) (problems []string) {
 	t.Helper()
-	root, err := filepath.Abs("../..")
+	root, err := filepath.Abs("..")
 	require.NoError(t, err)
 	var snippets []snippet
 	for _, path := range paths {

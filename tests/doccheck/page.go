@@ -6,7 +6,8 @@
 // returns an error, or both. It may use ctx, key, db, tx, locker, store, mock
 // and t without declaring them, and common packages without importing them. A
 // first line of "// sqlx" or "// GORM" gives db, tx and locker that adapter's
-// types. Unused variables are allowed.
+// types, and "// pgx" gives pool, tx and locker. Unused variables are allowed.
+// Blocks are compiled in the tests module, whose go.mod must have what they use.
 package doccheck
 
 import (

@@ -16,21 +16,27 @@ import (
 
 const module = "github.com/txlock/txlock"
 
-// known are the packages that a snippet need not import.
-var known = strings.Fields(`bytes cmp context database/sql database/sql/driver encoding/json errors expvar fmt io log log/slog
+// known are the packages that a snippet need not import. ~ is this module.
+var known = strings.Fields(strings.ReplaceAll(`bytes cmp context database/sql database/sql/driver encoding/json errors expvar fmt io log log/slog
 	net/http net/http/httptest os os/signal regexp slices strconv strings sync sync/atomic syscall testing time
 	github.com/DATA-DOG/go-sqlmock github.com/jmoiron/sqlx github.com/lib/pq github.com/go-sql-driver/mysql
 	github.com/jackc/pgx/v5 github.com/jackc/pgx/v5/pgconn github.com/jackc/pgx/v5/pgxpool github.com/jackc/pgx/v5/stdlib
 	github.com/stretchr/testify/assert github.com/stretchr/testify/require golang.org/x/sync/errgroup
-	gorm.io/gorm gorm.io/gorm/clause gorm.io/driver/postgres gorm.io/plugin/dbresolver ` +
-	module + " " + module + "/gormlock " + module + "/httplock " + module + "/lease " + module + "/sqlxlock " + module + "/txlocktest")
+	gorm.io/gorm gorm.io/gorm/clause gorm.io/driver/postgres gorm.io/plugin/dbresolver
+	github.com/gin-gonic/gin github.com/labstack/echo/v4 github.com/go-chi/chi/v5 github.com/uptrace/bun
+	~ ~/echolock ~/ginlock ~/gormlock ~/httplock ~/interop ~/lease ~/otellock ~/pgxlock ~/rowopt ~/sqlxlock ~/txlocktest`, "~", module))
 
 const (
 	freeNames  = "var (ctx context.Context; key txlock.Key; store *lease.Store; mock sqlmock.Sqlmock; t *testing.T; %s)\n"
 	plainNames = "db *sql.DB; tx *sql.Tx; locker *txlock.Locker"
-	sqlxNames  = "db *sqlx.DB; tx *sqlx.Tx; locker *sqlxlock.Locker"
-	gormNames  = "db *gorm.DB; tx *gorm.DB; locker *gormlock.Locker"
 )
+
+// adapterNames replace plainNames, by how a snippet's first line starts.
+var adapterNames = map[string]string{
+	"// sqlx": "db *sqlx.DB; tx *sqlx.Tx; locker *sqlxlock.Locker",
+	"// GORM": "db *gorm.DB; tx *gorm.DB; locker *gormlock.Locker",
+	"// pgx":  "pool *pgxpool.Pool; tx pgx.Tx; locker *pgxlock.Locker",
+}
 
 // snippet is a go block of a page.
 type snippet struct {
@@ -61,10 +67,10 @@ func (s snippet) source() string {
 		fmt.Fprintf(to, "//line %s:%d\n%s\n", s.path, part.line, part.text)
 	}
 	names := plainNames
-	if strings.HasPrefix(strings.TrimSpace(s.text), "// sqlx") {
-		names = sqlxNames
-	} else if strings.HasPrefix(strings.TrimSpace(s.text), "// GORM") {
-		names = gormNames
+	for prefix, others := range adapterNames {
+		if strings.HasPrefix(strings.TrimSpace(s.text), prefix) {
+			names = others
+		}
 	}
 	code := fmt.Sprintf(freeNames, names) + declarations.String() + "func _() error {\n" + body.String() + "return nil\n}\n"
 	return "package snippet\n" + inferImports(code, imports.String()) + imports.String() + code
@@ -97,15 +103,17 @@ func (s snippet) split() (parts []excerpt) {
 	}
 }
 
+var majorVersion = regexp.MustCompile(`/v\d+$`)
+
 func inferImports(code, explicit string) string {
 	var b strings.Builder
 	for _, pkg := range known {
-		name := strings.TrimPrefix(path.Base(strings.TrimSuffix(pkg, "/v5")), "go-")
+		name := strings.TrimPrefix(path.Base(majorVersion.ReplaceAllString(pkg, "")), "go-")
 		if name == "mysql" && strings.Contains(code, "mysql.New(") {
 			pkg = "gorm.io/driver/mysql"
 		}
 		imported := regexp.MustCompile(`(?m)^(import)?\s*(` + name + `\s+"|"(.*[/-])?` + name + `(/v\d+)?")`)
-		if strings.Contains(code, name+".") && !imported.MatchString(explicit) {
+		if regexp.MustCompile(`\b`+name+`\.[A-Z]`).MatchString(code) && !imported.MatchString(explicit) {
 			fmt.Fprintf(&b, "import %q\n", pkg)
 		}
 	}

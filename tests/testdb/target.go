@@ -62,3 +62,16 @@ func Each(t *testing.T, targets []Target, fn func(t *testing.T, d *Database)) {
 		t.Run(target.Name, func(t *testing.T) { fn(t, New(t, target)) })
 	}
 }
+
+// EachInParallel is Each for subtests that may run at the same time as each
+// other, and as those of other tests. It returns before they have run.
+func EachInParallel(t *testing.T, targets []Target, fn func(t *testing.T, d *Database)) {
+	t.Helper()
+	t.Parallel()
+	for _, target := range targets {
+		t.Run(target.Name, func(t *testing.T) {
+			t.Parallel()
+			fn(t, New(t, target))
+		})
+	}
+}

@@ -12,7 +12,7 @@ import (
 )
 
 func TestCoreImportsOnlyTheStandardLibrary(t *testing.T) {
-	out, err := exec.Command("go", "list", "-deps", "-f", "{{if not .Standard}}{{.ImportPath}}{{end}}", ".").Output()
+	out, err := exec.Command("go", "list", "-deps", "-f", "{{if not .Standard}}{{.ImportPath}}{{end}}", "github.com/txlock/txlock").Output()
 	require.NoError(t, err)
 	paths := strings.Fields(string(out))
 	require.NotEmpty(t, paths)
