@@ -1,74 +1,18 @@
 package sqltext
 
 import (
+	"cmp"
 	"fmt"
-	"slices"
-	"strings"
 
 	"github.com/txlock/txlock/internal/lock"
 )
 
-// byteOrderMark opens the .sql files of some editors.
-const byteOrderMark = "\uFEFF"
-
-// Lockable returns query without its closing semicolons, comments and space,
-// ready for a locking clause on d. of holds the names in the clause's OF.
-//
-// If the clause would leave rows of the query's tables unlocked, or the server
-// would reject it, the error is a [*lock.Failure] that says what to do instead.
-func Lockable(query string, d lock.Dialect, of []string) (string, error) {
-	var body string
-	query = strings.TrimPrefix(query, byteOrderMark)
-	for i, escapes := range readings(query, d) {
-		p := parser{scanner: scanner{text: query, family: d.Family(), escapes: escapes}}
-		problem := p.statement(of)
-		switch {
-		case i == 0:
-			body = query[:p.bodyEnd]
-			query = body
-		case p.broken:
-			continue // A server that reads it this way rejects it.
-		case problem != "" || p.bodyEnd != len(body):
-			problem = "the query's meaning depends on whether the server takes a backslash for an escape; pass that string as an argument"
-		}
-		if problem != "" {
-			return "", &lock.Failure{Outcome: lock.Unsupported, Reason: "row lock: " + problem}
-		}
-	}
-	return body, nil
-}
-
-// Trim returns query as [Lockable] would, whatever its shape.
-func Trim(query string, d lock.Dialect) string {
-	query = strings.TrimPrefix(query, byteOrderMark)
-	p := parser{scanner: scanner{text: query, family: d.Family(), escapes: readings(query, d)[0]}}
-	p.statement(nil)
-	return query[:p.bodyEnd]
-}
-
-// NoWaitProblem returns a [*lock.Failure] if d may answer query, which
-// [Lockable] accepts, as if NOWAIT had met no locked row. MySQL ends a count of
-// a whole table at such a row, and returns what it has counted so far.
-func NoWaitProblem(query string, d lock.Dialect) error {
-	if d.Family() != lock.MySQL {
-		return nil
-	}
-	for _, escapes := range readings(query, d) {
-		p := parser{scanner: scanner{text: query, family: lock.MySQL, escapes: escapes}}
-		if p.advance(); p.query().counts {
-			return &lock.Failure{Outcome: lock.Unsupported, Reason: "row lock: " + problemCount}
-		}
-	}
-	return nil
-}
-
-const problemCount = "with NoWait, MySQL can end a COUNT at a locked row and report no error; " +
-	"select the rows' keys and count them in Go, or leave NoWait out"
-
 const (
 	problemEmpty      = "the query is empty"
 	problemBroken     = "the query has an unterminated quote or comment, or a stray backslash or NUL"
+	problemBackslash  = "the query's meaning depends on whether the server takes a backslash for an escape; pass that string as an argument"
 	problemUnbalanced = "the query's parentheses do not balance"
+	problemDeep       = "the query's parentheses nest more than 10,000 deep"
 	problemUnfinished = "the query ends with a dot or AS, where a name should follow"
 	problemSeveral    = "the text has several statements, and only the last would lock; make one call for each"
 	problemNotSelect  = "the query must be a SELECT, with no parentheses around it; UPDATE and DELETE lock their rows by themselves"
@@ -79,75 +23,146 @@ const (
 	problemNoTable    = "the query has no table in FROM, so there are no rows to lock; lock a key with XactLock"
 	problemFrom       = "the query's FROM clause is not a list of tables, joins and subqueries"
 	problemGrouped    = "PostgreSQL cannot lock rows through DISTINCT, GROUP BY, HAVING, an aggregate or a window function; select the rows themselves"
-	problemCTE        = "rows read through the WITH query %s are not locked; " + fixIndirect
+	problemWith       = "rows read through the WITH query %s are not locked; " + fixIndirect
 	problemDerived    = "MySQL and MariaDB do not lock rows read through a subquery in FROM; " + fixIndirect
-	fixIndirect       = "select from the table itself and move the rest into WHERE, or name the tables to lock with Of"
 	problemOfUnknown  = "Of(%q) is not in the query's FROM; give the table's alias if it has one, else its name without the schema"
 	problemOfNoTable  = "Of(%q) names something that has no rows to lock; name a table"
+	problemCount      = "with NoWait, MySQL can end a COUNT at a locked row and report no error; " +
+		"select the rows' keys and count them in Go, or leave NoWait out"
+	problemPick = "a subquery or WITH query picks the rows without a lock, so every worker would pick the same ones; " + fixDirect +
+		", as in SELECT … FROM jobs WHERE state = 'new' ORDER BY id LIMIT 1, or end the pick with its own FOR UPDATE SKIP LOCKED"
+
+	fixDirect   = "select from the table itself, with the conditions, ORDER BY and LIMIT on the locking query"
+	fixIndirect = fixDirect + ", or, if those rows are only looked up, name the tables to lock with Of"
 )
 
-// source is one item of a FROM clause.
-type source struct {
-	name    token  // the alias, else the table's own name
-	table   bool   // it has rows that the lock reaches
-	problem string // why the lock does not reach its rows
-}
-
-// verdict says why a lock on the sources that of names, or on all of them,
-// would fall short, or "".
-func verdict(sources []source, of []string, family lock.Dialect) string {
-	for _, name := range of {
-		i := slices.IndexFunc(sources, func(s source) bool { return s.name.names(name, family) })
-		switch {
-		case i < 0:
-			return fmt.Sprintf(problemOfUnknown, name)
-		case sources[i].problem != "":
-			return sources[i].problem
-		case !sources[i].table:
-			return fmt.Sprintf(problemOfNoTable, name)
+// Check returns nil if a clause for r at the end of q.Text locks the rows that
+// q returns. If it would miss some, or the server would reject it, the error is
+// a [*lock.Failure] that says what to do instead.
+func (q *Query) Check(r lock.Rows) error {
+	problem := q.problem(r)
+	for _, escapes := range readings(q.Text, q.parser.family)[1:] {
+		// A server for which the text is broken rejects it.
+		other := read(q.Text, q.parser.family, escapes)
+		if !other.tree.broken && (other.Text != q.Text || other.problem(r) != "") {
+			problem = cmp.Or(problem, problemBackslash)
 		}
 	}
-	if len(of) > 0 {
-		return ""
+	if problem == "" {
+		return nil
 	}
-	problem := problemNoTable
-	for _, s := range sources {
-		if s.problem != "" {
-			return s.problem
-		}
-		if s.table {
-			problem = ""
-		}
-	}
-	return problem
+	return &lock.Failure{Outcome: lock.Unsupported, Reason: "row lock: " + problem}
 }
 
-// bare returns the name in t, without its dot or quotes.
-func (t token) bare() string {
-	switch t.kind {
-	case member:
-		return t.text[1:]
-	case quoted:
-		quote := t.text[len(t.text)-1:]
-		return strings.ReplaceAll(t.text[1:len(t.text)-1], quote+quote, quote)
-	}
-	return t.text
-}
-
-// names reports whether name, once quoted, refers to t.
-func (t token) names(name string, family lock.Dialect) bool {
+func (q *Query) problem(r lock.Rows) string {
+	s, family := q.top, q.parser.family
 	switch {
-	case family != lock.Postgres:
-		return strings.EqualFold(t.bare(), name)
-	case t.kind == quoted:
-		return t.bare() == name
+	case q.tree.problem != "":
+		return q.tree.problem
+	case s.enclosed, s.keyword.is("VALUES"):
+		return problemNotSelect
+	case s.problem == "" && s.ownLock != "":
+		return problemLocked
 	}
-	return strings.Map(lowerASCII, t.bare()) == name
+	if problem := cmp.Or(s.shapeProblem(family), q.sourcesProblem(r)); problem != "" {
+		return problem
+	}
+	switch {
+	case r.NoWait && family == lock.MySQL && (s.columns.contains(isCount) || s.rest.contains(isCount)):
+		return problemCount
+	case r.SkipLocked && family != lock.SQLite && q.picksWithoutLock(r):
+		return problemPick
+	}
+	return ""
 }
 
-func lowerASCII(r rune) rune {
-	if 'A' <= r && r <= 'Z' {
-		return r + 'a' - 'A'
+func isCount(ns nodes, i int) bool { return ns[i].is("COUNT") && ns.calls(i, aggregates) }
+
+// shapeProblem says why s takes no locking clause, whatever it selects from.
+func (s *selection) shapeProblem(family lock.Dialect) string {
+	if s.problem == "" && s.grouped && family == lock.Postgres {
+		return problemGrouped
 	}
-	return r
+	return s.problem
+}
+
+// sourcesProblem says why r would miss rows of the items that it is meant for.
+func (q *Query) sourcesProblem(r lock.Rows) string {
+	if len(r.Of) == 0 {
+		locks, problem := q.reachAll(q.top.sources, r)
+		if !locks {
+			return cmp.Or(problem, problemNoTable)
+		}
+		return problem
+	}
+	for _, name := range r.Of {
+		src, found := q.source(name)
+		if !found {
+			return fmt.Sprintf(problemOfUnknown, name)
+		}
+		if locks, problem := q.reach(src, r); !locks || problem != "" {
+			return cmp.Or(problem, fmt.Sprintf(problemOfNoTable, name))
+		}
+	}
+	return ""
+}
+
+// reach reports whether r locks any rows of src, and says why it misses some.
+func (q *Query) reach(src source, r lock.Rows) (locks bool, problem string) {
+	inner, family := src.query, q.parser.family
+	switch {
+	case inner == nil:
+		return src.table != "", ""
+	case src.with == "" && family != lock.MySQL:
+		// The clause applies to the subquery as well.
+		if problem := inner.shapeProblem(family); problem != "" {
+			return false, problem
+		}
+		return q.reachAll(inner.sources, r)
+	case !inner.readsTables:
+		return false, ""
+	case len(r.Of) == 0 && inner.locksItself(r):
+		return true, ""
+	case src.with != "":
+		return false, fmt.Sprintf(problemWith, src.with)
+	}
+	return false, problemDerived
+}
+
+func (q *Query) reachAll(sources []source, r lock.Rows) (locks bool, problem string) {
+	for _, src := range sources {
+		l, p := q.reach(src, r)
+		locks, problem = locks || l, cmp.Or(problem, p)
+	}
+	return locks, problem
+}
+
+// locksItself reports whether the clause of s does for its rows all that r asks.
+func (s *selection) locksItself(r lock.Rows) bool {
+	for _, src := range s.sources {
+		if src.query != nil && src.query.readsTables {
+			return false
+		}
+	}
+	return s.problem == "" && s.ownLock == "FOR UPDATE"+r.Modifiers("")
+}
+
+// Lockable returns query ready for a locking clause with the names of in its OF.
+func Lockable(query string, d lock.Dialect, of []string) (string, error) {
+	q := Read(query, d)
+	if err := q.Check(lock.Rows{Of: of}); err != nil {
+		return "", err
+	}
+	return q.Text, nil
+}
+
+// Trim returns query as [Lockable] would, whatever its shape.
+func Trim(query string, d lock.Dialect) string { return Read(query, d).Text }
+
+// NoWaitProblem returns an error if NOWAIT is unsafe in query.
+func NoWaitProblem(query string, d lock.Dialect) error {
+	if q := Read(query, d); q.problem(lock.Rows{NoWait: true}) == problemCount {
+		return q.Check(lock.Rows{NoWait: true})
+	}
+	return nil
 }

@@ -1,6 +1,6 @@
-// Package sqltext reads users' SQL, as far as locking depends on it. It is not
-// a parser: each question is answered from the tokens in linear time, and
-// doubt gives the safe answer.
+// Package sqltext reads users' SQL, as far as locking depends on it. It follows
+// a query's clauses, tables and subqueries but not its expressions, and doubt
+// gives the safe answer.
 package sqltext
 
 import (
@@ -19,6 +19,7 @@ const (
 	literal          // a string
 	variable         // MySQL's @name and @@name
 	symbol           // one byte of punctuation
+	group            // parentheses or brackets, and what is in them
 	conditional      // the start of a comment that MySQL or MariaDB may execute
 	invalid          // an unterminated quote or comment, or a byte that is never SQL
 )

@@ -12,6 +12,7 @@ import (
 // nothing but well-known built-ins, since a stored function can read. It cannot
 // see into triggers and views.
 func MayOpenSnapshot(query string) bool {
+	query = WithoutTimeouts(query)
 	for i, escapes := range readings(query, lock.MySQL) {
 		s := scanner{text: query, family: lock.MySQL, escapes: escapes}
 		for s.pos < len(query) {
@@ -25,6 +26,25 @@ func MayOpenSnapshot(query string) bool {
 		}
 	}
 	return false
+}
+
+// These enclose the numbers and further timeouts that MariaDB sets for one statement.
+const (
+	TimeoutsOpen  = "/*M! SET STATEMENT lock_wait_timeout="
+	TimeoutsClose = " FOR */ "
+)
+
+// WithoutTimeouts returns query without a prefix that starts with [TimeoutsOpen].
+func WithoutTimeouts(query string) string {
+	settings, found := strings.CutPrefix(query, TimeoutsOpen)
+	if !found {
+		return query
+	}
+	settings, statement, found := strings.Cut(settings, TimeoutsClose)
+	if !found || strings.ContainsAny(settings, "(;") || strings.Contains(settings, "isolation") {
+		return query
+	}
+	return statement
 }
 
 var (
@@ -90,6 +110,7 @@ func (s *scanner) statementReads() (reads, valid bool) {
 // SetsIsolation reports whether query, sent to MySQL or MariaDB, has a SET
 // statement that touches the isolation level.
 func SetsIsolation(query string) bool {
+	query = WithoutTimeouts(query)
 	for _, escapes := range readings(query, lock.MySQL) {
 		s := scanner{text: query, family: lock.MySQL, escapes: escapes}
 		starts, inSet := true, false

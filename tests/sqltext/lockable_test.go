@@ -1,4 +1,4 @@
-package sqltext
+package sqltext_test
 
 import (
 	"fmt"
@@ -10,6 +10,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/txlock/txlock/internal/lock"
+	"github.com/txlock/txlock/internal/sqltext"
 )
 
 var dialects = []lock.Dialect{lock.Postgres, lock.MySQL, lock.MariaDB, lock.SQLite}
@@ -30,7 +31,39 @@ func (s shape) problem(d lock.Dialect) string {
 	return map[lock.Dialect]string{lock.Postgres: s.postgres, lock.MySQL: s.mysql, lock.SQLite: s.sqlite}[d.Family()]
 }
 
-const throughWith = "rows read through the WITH query"
+// The telling part of each refusal.
+const (
+	throughWith       = "rows read through the WITH query"
+	problemEmpty      = "the query is empty"
+	problemBroken     = "an unterminated quote or comment"
+	problemUnbalanced = "parentheses do not balance"
+	problemDeep       = "nest more than 10,000 deep"
+	problemUnfinished = "ends with a dot or AS"
+	problemSeveral    = "several statements"
+	problemNotSelect  = "must be a SELECT"
+	problemInto       = "SELECT INTO returns no rows"
+	problemExecutable = "an executable comment"
+	problemLocked     = "a locking clause already"
+	problemSet        = "does not cover every arm"
+	problemNoTable    = "no table in FROM"
+	problemFrom       = "not a list of tables"
+	problemGrouped    = "PostgreSQL cannot lock rows through DISTINCT"
+	problemDerived    = "do not lock rows read through a subquery in FROM"
+	problemOfUnknown  = "Of(%q) is not in the query's FROM"
+	problemOfNoTable  = "Of(%q) names something that has no rows to lock"
+	problemPick       = "every worker would pick the same ones"
+)
+
+const (
+	byteOrderMark = "\uFEFF"
+	maxNesting    = 10_000
+)
+
+// lockable returns query as it is sent before a lock on the tables in of.
+func lockable(query string, d lock.Dialect, of []string) (string, error) {
+	q := sqltext.Read(query, d)
+	return q.Text, q.Check(lock.Rows{Of: of})
+}
 
 var shapes = []shape{
 	everywhere("SELECT * FROM a WHERE s = ? ORDER BY id LIMIT 5 OFFSET 1", ""),
@@ -77,7 +110,15 @@ var shapes = []shape{
 	{query: "SELECT * FROM b JOIN ( SELECT * FROM a ) ~ ON true", mysql: problemDerived},
 	{query: "SELECT * FROM b USE INDEX FOR ORDER BY ( i ) , ( SELECT * FROM a ) ~", mysql: problemDerived},
 	{"SELECT * FROM ( WITH c AS ( SELECT * FROM a ) SELECT * FROM c ) ~", nil, throughWith, problemDerived, throughWith},
-	{"SELECT * FROM ( SELECT 1 ) ~", nil, problemNoTable, problemDerived, problemNoTable},
+	everywhere("SELECT * FROM ( SELECT 1 ) ~", problemNoTable),
+	everywhere("SELECT * FROM a j , LATERAL ( SELECT j .n * 2 AS score ) ~", ""),
+	everywhere("WITH c AS ( SELECT 1 AS n ) SELECT * FROM a JOIN c USING ( n )", ""),
+	everywhere("WITH c AS ( SELECT id FROM a LIMIT 1 FOR UPDATE ) SELECT * FROM a JOIN c USING ( id )", ""),
+	everywhere("WITH c AS ( SELECT id FROM a LIMIT 1 FOR SHARE ) SELECT * FROM a JOIN c USING ( id )", throughWith),
+	everywhere("WITH a AS ( SELECT * FROM a ) SELECT * FROM a", throughWith),
+	everywhere("SELECT ( WITH a AS ( SELECT 1 ) SELECT * FROM a ) FROM a", ""),
+	everywhere("SELECT * FROM a WINDOW v AS ( ) , w AS ( )", "", "a"),
+	everywhere("WITH c AS ( SELECT 1 ) ( SELECT * FROM a )", problemNotSelect),
 	{query: "SELECT 1 FROM DUAL", mysql: problemNoTable},
 	{query: "SELECT * FROM a LOCK IN SHARE MODE", mysql: problemLocked},
 	{query: "SELECT count ( * ) FROM a", postgres: problemGrouped},
@@ -129,14 +170,13 @@ func TestVerdictIgnoresCaseSpaceCommentsAndQuotedText(t *testing.T) {
 		for _, d := range dialects {
 			for range 50 {
 				body, ending := disguise(r, s.query, d)
-				got, err := Lockable(body+ending, d, s.of)
+				got, err := lockable(body+ending, d, s.of)
 				if want := s.problem(d); want != "" {
 					require.ErrorContains(t, err, want, "%v: %q", d, body+ending)
 					continue
 				}
 				require.NoError(t, err, "%v: %q", d, body+ending)
 				require.Equal(t, body, got)
-				require.Equal(t, body, Trim(body+ending, d))
 			}
 		}
 	}
@@ -165,7 +205,7 @@ func TestTextThatCannotBeReadSafelyIsRefused(t *testing.T) {
 		{lock.MySQL, "WITH `c` AS (SELECT * FROM a) SELECT * FROM C", throughWith},
 		{lock.Postgres, "SELECT * FROM " + strings.Repeat("(", maxNesting+1) + "a" + strings.Repeat(")", maxNesting+1), problemDeep},
 	} {
-		_, err := Lockable(c.query, c.d, nil)
+		_, err := lockable(c.query, c.d, nil)
 		assert.ErrorContains(t, err, c.problem, "%v: %q", c.d, c.query)
 	}
 }
@@ -182,7 +222,7 @@ func TestEnginesOwnSyntaxIsAccepted(t *testing.T) {
 		{lock.MySQL, `SELECT * FROM a WHERE s = 'it\'s' AND t = 'it\'s' AND n = @union`, nil},
 		{lock.MySQL, "SELECT * FROM `db`.`a``b` PARTITION (p0) FORCE INDEX FOR JOIN (i), 2fa", []string{"a`b", "2fa"}},
 	} {
-		got, err := Lockable(c.query, c.d, c.of)
+		got, err := lockable(c.query, c.d, c.of)
 		require.NoError(t, err, c.query)
 		assert.Equal(t, c.query, got)
 	}
@@ -201,10 +241,14 @@ func TestOnlyMySQLsOwnCountIsAProblemForNoWait(t *testing.T) {
 		for _, d := range dialects {
 			for range 20 {
 				body, _ := disguise(r, query, d)
-				require.Equal(t, counts && d.Family() == lock.MySQL, NoWaitProblem(body, d) != nil, "%v: %q", d, body)
+				require.Equal(t, counts && d.Family() == lock.MySQL, isCountProblem(sqltext.Read(body, d).Check(lock.Rows{NoWait: true})), "%v: %q", d, body)
 			}
 		}
 	}
+}
+
+func isCountProblem(err error) bool {
+	return err != nil && strings.Contains(err.Error(), "count them in Go")
 }
 
 func FuzzLockable(f *testing.F) {
@@ -215,7 +259,11 @@ func FuzzLockable(f *testing.F) {
 	}
 	f.Fuzz(func(t *testing.T, query string, n uint8) {
 		d := dialects[n%4]
-		body, err := Lockable(query, d, nil)
+		q := sqltext.Read(query, d)
+		q.Count()
+		q.NameOf("a")
+		_ = q.Check(lock.Rows{SkipLocked: true})
+		body, err := lockable(query, d, nil)
 		if err != nil {
 			require.True(t, lock.Is(err, lock.Unsupported))
 			return
@@ -223,7 +271,7 @@ func FuzzLockable(f *testing.F) {
 		require.True(t, strings.HasPrefix(strings.TrimPrefix(query, byteOrderMark), body))
 		// What is appended must be code, at the statement's own level.
 		for suffix, problem := range map[string]string{" /* tag */ FOR UPDATE": problemLocked, " /* tag */ UNION (SELECT 1)": problemSet} {
-			_, err = Lockable(body+suffix, d, nil)
+			_, err = lockable(body+suffix, d, nil)
 			require.Error(t, err, "%q should give: %s", body+suffix, problem)
 		}
 	})
@@ -237,7 +285,7 @@ func BenchmarkLockable(b *testing.B) {
 			b.Run(fmt.Sprint(name, "/", n), func(b *testing.B) {
 				b.SetBytes(int64(len(query)))
 				for b.Loop() {
-					_, _ = Lockable(query, lock.Postgres, nil)
+					_, _ = lockable(query, lock.Postgres, nil)
 				}
 			})
 		}

@@ -1,4 +1,4 @@
-package sqltext
+package sqltext_test
 
 import (
 	"database/sql"
@@ -10,6 +10,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/txlock/txlock/internal/lock"
+	"github.com/txlock/txlock/internal/sqltext"
 	"github.com/txlock/txlock/tests/testdb"
 )
 
@@ -49,8 +50,8 @@ func TestSnapshotAnswerIgnoresCaseSpaceCommentsAndQuotedText(t *testing.T) {
 		for _, query := range queries {
 			for range 50 {
 				body, ending := disguise(r, query, lock.MySQL)
-				require.Equal(t, want, MayOpenSnapshot(body+ending), "%q", body+ending)
-				require.False(t, SetsIsolation(body+ending), "%q", body+ending)
+				require.Equal(t, want, sqltext.MayOpenSnapshot(body+ending), "%q", body+ending)
+				require.False(t, sqltext.SetsIsolation(body+ending), "%q", body+ending)
 			}
 		}
 	}
@@ -69,9 +70,9 @@ func TestDoubtMayOpenSnapshot(t *testing.T) {
 		"UPDATE a SET s = 'open",
 		`UPDATE a SET s = 'x\'; SELECT * FROM b -- '`,
 	} {
-		assert.True(t, MayOpenSnapshot(query), query)
+		assert.True(t, sqltext.MayOpenSnapshot(query), query)
 	}
-	assert.False(t, MayOpenSnapshot(`INSERT INTO db.a (s, t) VALUES ('it\'s', 'SELECT \'')`))
+	assert.False(t, sqltext.MayOpenSnapshot(`INSERT INTO db.a (s, t) VALUES ('it\'s', 'SELECT \'')`))
 }
 
 func TestSnapshotAnswerAgreesWithServer(t *testing.T) {
@@ -123,7 +124,7 @@ func TestSetsIsolation(t *testing.T) {
 		"SELECT @@tx_isolation":                                            false,
 		"UPDATE a SET isolation = 1; UPDATE a SET tx_isolation = ';'":      false,
 	} {
-		assert.Equal(t, want, SetsIsolation(query), query)
+		assert.Equal(t, want, sqltext.SetsIsolation(query), query)
 	}
 }
 
@@ -131,8 +132,8 @@ const typicalWrite = "UPDATE accounts SET balance = balance - ?, updated_at = NO
 
 func TestQuestionsForEveryStatementAllocateNothing(t *testing.T) {
 	assert.Zero(t, testing.AllocsPerRun(10, func() {
-		MayOpenSnapshot(typicalWrite)
-		SetsIsolation(typicalWrite)
+		sqltext.MayOpenSnapshot(typicalWrite)
+		sqltext.SetsIsolation(typicalWrite)
 	}))
 }
 
@@ -141,9 +142,9 @@ func FuzzMayOpenSnapshot(f *testing.F) {
 		f.Add(query)
 	}
 	f.Fuzz(func(t *testing.T, query string) {
-		require.True(t, MayOpenSnapshot(query+"\n; SELECT * FROM a"))
-		if !MayOpenSnapshot(query) {
-			require.True(t, SetsIsolation(query+"\n; SET tx_isolation = 1"))
+		require.True(t, sqltext.MayOpenSnapshot(query+"\n; SELECT * FROM a"))
+		if !sqltext.MayOpenSnapshot(query) {
+			require.True(t, sqltext.SetsIsolation(query+"\n; SET tx_isolation = 1"))
 		}
 	})
 }
@@ -156,8 +157,8 @@ func BenchmarkEveryStatement(b *testing.B) {
 	} {
 		b.Run(name, func(b *testing.B) {
 			for b.Loop() {
-				MayOpenSnapshot(query)
-				SetsIsolation(query)
+				sqltext.MayOpenSnapshot(query)
+				sqltext.SetsIsolation(query)
 			}
 		})
 	}
