@@ -81,7 +81,9 @@ var table = []struct {
 		"usejdbccomplianttimezoneshift rewritebatchedstatements cacheprepstmts prepstmtcache* useserverprepstmts " +
 		"nullcatalogmeanscurrent failoverreadonly maxreconnects tcpkeepalive tinyint1isbit connecttimeout multiplestatements " +
 		"datestrings supportbignumbers bignumberstrings decimalnumbers waitforconnections queuelimit " +
-		"initcommand localinfile binaryprefix authplugin strict", drop},
+		"initcommand localinfile binaryprefix authplugin strict sessionvariables", drop},
+	// A lock has nothing to compress, and with it go-sql-driver 1.9.0 gives "busy buffer".
+	{mysqlOnly, "compress usecompression", drop},
 	// go-sql-driver wants units here, and other clients write none.
 	{mysqlOnly, "timeout writetimeout", dropIf(`[\d.]+`)},
 	{mysqlOnly, "writetimeout", rename("writeTimeout")},

@@ -68,7 +68,7 @@ func TestApplicationsAddressesReachTheSameLock(t *testing.T) {
 		"mysql+pymysql{url}?charset=utf8mb4&read_timeout=1",
 		"mysql{url}?serverVersion=8.0.32&charset=utf8mb4",
 		"jdbc:mysql://{host}:{port}/{db}?user={user}&password={password}&sslMode=PREFERRED",
-		"{user}:{password}@tcp({host}:{port})/{db}?parseTime=True&loc=UTC&x-migrations-table=schema",
+		"{user}:{password}@tcp({host}:{port})/{db}?parseTime=True&loc=UTC&compress=true&x-migrations-table=schema",
 	}
 	testdb.Each(t, servers, func(t *testing.T, d *testdb.Database) {
 		forms := mysql
@@ -112,6 +112,7 @@ func TestSocketPathAsTheHost(t *testing.T) {
 }
 
 func TestReadTimeoutDoesNotCutAWaitShort(t *testing.T) {
+	t.Parallel()
 	const readTimeout = 200 * time.Millisecond
 	testdb.Each(t, testdb.MySQLs, func(t *testing.T, d *testdb.Database) {
 		hold(t, d.URL, "job")

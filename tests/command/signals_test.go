@@ -50,6 +50,7 @@ func TestCommandInheritsWhetherJobControlSignalsAreIgnored(t *testing.T) {
 }
 
 func TestDeadGuardsCommandIsDeadBeforeTheLockMovesOn(t *testing.T) {
+	t.Parallel()
 	d := testdb.New(t, testdb.PostgresPgx)
 	for _, sig := range []syscall.Signal{syscall.SIGKILL, syscall.SIGABRT} {
 		holder := prepare(t, d.URL, script("echo $PPID; "+stubborn, "job")...).
