@@ -148,4 +148,8 @@ torture-short: ## A short torture run, and the tests of its checker
 
 .PHONY: install-check
 install-check: withservers ## Install and use each module from outside this checkout
-	@$(with) postgres -- go -C tests run ./installcheck
+	@$(with) postgres -- go -C tests run ./installcheck $(published)
+
+.PHONY: tag
+tag: ## Commit and tag a release of every module (VERSION=v1.2.3)
+	@tools/tag.sh '$(VERSION)' $(published)

@@ -3,15 +3,22 @@ package main
 import (
 	"cmp"
 	"context"
-	"errors"
 	"os"
 	"path"
 	"path/filepath"
-	"strings"
+	"slices"
 )
 
 // The versions differ so that neither source is served from the other's download.
 const zipVersion, gitVersion = "v0.0.1", "v0.0.2"
+
+// A release is the checkout's HEAD, published under a temporary folder.
+type release struct {
+	temp       string
+	checkout   string
+	downloads  string   // the real module cache, as a proxy for the dependencies
+	moduleDirs []string // relative to the checkout
+}
 
 // A source is a place to install from, and the environment that leads there.
 type source struct {
@@ -19,55 +26,64 @@ type source struct {
 	env           []string
 }
 
-// publish puts the checkout's HEAD into a module proxy and a git repository
-// under temp.
-func publish(ctx context.Context, checkout *shell, temp string) ([]source, error) {
-	repository := filepath.Join(temp, "repository")
-	if err := cmp.Or(publishZip(ctx, checkout, filepath.Join(temp, "proxy")), publishGit(ctx, checkout, repository)); err != nil {
+func (r *release) path(name string) string { return filepath.Join(r.temp, name) }
+
+func (r *release) repository() string { return r.path("txlock") }
+
+func (r *release) fromZip() source {
+	// An empty value would give way to one set with go env -w.
+	return source{"a module zip", zipVersion, []string{"GOPRIVATE=none", "GONOPROXY=none"}}
+}
+
+func (r *release) fromGit() source {
+	return source{"a git URL", gitVersion, []string{
+		"GOPRIVATE=" + module, "GONOPROXY=" + module, "GIT_CONFIG_GLOBAL=" + os.DevNull, "GIT_CONFIG_COUNT=1",
+		"GIT_CONFIG_KEY_0=url.file://" + r.repository() + ".insteadOf", "GIT_CONFIG_VALUE_0=https://" + module,
+	}}
+}
+
+// user returns a shell in the folder dir that reaches no network. The made-up
+// versions stay in a private module cache, in the folder cache.
+func (r *release) user(dir, cache string, from source) *shell {
+	return &shell{dir: r.path(dir), env: slices.Concat([]string{
+		"GOMODCACHE=" + r.path(cache),
+		"GOPROXY=file://" + r.path("proxy/cache/download") + ",file://" + r.downloads,
+		"GOBIN=" + r.path("bin-"+from.version),
+		"GOFLAGS=-modcacherw -trimpath -buildvcs=false",
+		"GOSUMDB=off", "GOWORK=off", "GOTOOLCHAIN=local", "GIT_ALLOW_PROTOCOL=file",
+		"DATABASE_URL=" + os.Getenv("TXLOCK_POSTGRES_DSN"),
+	}, from.env)}
+}
+
+func publish(ctx context.Context, temp string, moduleDirs []string) (*release, error) {
+	checkout := &shell{}
+	checkout.dir = checkout.run(ctx, "git", "rev-parse", "--show-toplevel")
+	r := &release{temp: temp, checkout: checkout.dir, moduleDirs: moduleDirs}
+	r.downloads = filepath.Join(checkout.run(ctx, "go", "env", "GOMODCACHE"), "cache", "download")
+	for _, dir := range append([]string{"tests"}, moduleDirs...) {
+		checkout.run(ctx, "go", "-C", dir, "mod", "download")
+	}
+	checkout.run(ctx, "git", "archive", "--output="+r.path("head.tar"), "HEAD")
+	if err := cmp.Or(checkout.err, os.Mkdir(r.repository(), 0o750)); err != nil {
 		return nil, err
 	}
-	return []source{
-		// An empty value would give way to one set with go env -w.
-		{"a module zip", zipVersion, []string{"GOPRIVATE=none", "GONOPROXY=none"}},
-		{"a git URL", gitVersion, []string{
-			"GOPRIVATE=" + module, "GONOPROXY=" + module, "GIT_CONFIG_GLOBAL=" + os.DevNull, "GIT_CONFIG_COUNT=1",
-			"GIT_CONFIG_KEY_0=url.file://" + repository + ".insteadOf", "GIT_CONFIG_VALUE_0=https://" + module,
-		}},
-	}, nil
-}
 
-func publishZip(ctx context.Context, checkout *shell, proxy string) error {
-	dir := filepath.Join(proxy, module, "@v")
-	if err := os.MkdirAll(dir, 0o750); err != nil {
-		return err
-	}
-	stem := filepath.Join(dir, zipVersion)
-	archive := []string{"git", "archive", "--prefix=" + module + "@" + zipVersion + "/", "--output=" + stem + ".zip", "HEAD", "--", "."}
-	for file := range strings.SplitSeq(checkout.run(ctx, "git", "ls-tree", "-r", "-z", "--name-only", "HEAD"), "\x00") {
-		if strings.HasSuffix(file, "/go.mod") {
-			archive = append(archive, ":(exclude)"+path.Dir(file))
-		}
-	}
-	checkout.run(ctx, archive...)
-	goMod := checkout.run(ctx, "git", "show", "HEAD:go.mod") + "\n"
-	return errors.Join(checkout.err,
-		os.WriteFile(stem+".mod", []byte(goMod), 0o600),
-		os.WriteFile(stem+".info", []byte(`{"Version":"`+zipVersion+`"}`), 0o600),
-		os.WriteFile(filepath.Join(dir, "list"), []byte(zipVersion+"\n"), 0o600))
-}
-
-// publishGit commits HEAD's files afresh, as the checkout may be shallow or on
-// no branch.
-func publishGit(ctx context.Context, checkout *shell, repository string) error {
-	checkout.run(ctx, "git", "archive", "--output="+repository+".tar", "HEAD")
-	if err := cmp.Or(checkout.err, os.Mkdir(repository, 0o750)); err != nil {
-		return err
-	}
-	author := &shell{dir: repository, env: []string{"GIT_CONFIG_GLOBAL=" + os.DevNull}}
-	author.run(ctx, "tar", "-xf", repository+".tar")
+	// The files are committed afresh, as the checkout may be shallow or on no branch.
+	author := &shell{dir: r.repository(), env: []string{"GIT_CONFIG_GLOBAL=" + os.DevNull}}
+	author.run(ctx, "tar", "-xf", r.path("head.tar"))
 	author.run(ctx, "git", "init", "--quiet")
+	author.run(ctx, "git", "config", "user.name", "installcheck")
+	author.run(ctx, "git", "config", "user.email", "")
 	author.run(ctx, "git", "add", "--force", ".")
-	author.run(ctx, "git", "-c", "user.name=installcheck", "-c", "user.email=", "commit", "--quiet", "--message=Publish")
-	author.run(ctx, "git", "tag", gitVersion)
-	return author.err
+	author.run(ctx, "git", "commit", "--quiet", "--message=Publish")
+	for _, version := range []string{zipVersion, gitVersion} {
+		author.run(ctx, append([]string{"tools/tag.sh", version}, moduleDirs...)...)
+	}
+
+	// A module cache's downloads have the layout of a proxy.
+	proxy := r.user(".", "proxy", r.fromGit())
+	for _, dir := range moduleDirs {
+		proxy.run(ctx, "go", "mod", "download", path.Join(module, dir)+"@"+zipVersion)
+	}
+	return r, cmp.Or(author.err, proxy.err)
 }

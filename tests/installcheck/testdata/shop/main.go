@@ -1,5 +1,6 @@
-// Shop takes orders through GORM, sqlx and HTTP, each under an account's lock.
-// Its main shows on a real server that a rival's lock keeps each of them out.
+// Shop takes orders through GORM, sqlx, net/http, Gin and Echo, each under an
+// account's lock. Its main shows on a real server that a rival's lock keeps
+// each of them out.
 package main
 
 import (
@@ -22,25 +23,29 @@ import (
 
 const account = 42
 
-// paths returns the three ways to place an order on pool.
+// paths returns the ways to place an order on pool.
 func paths(ctx context.Context, pool *sql.DB) map[string]func() error {
 	db := sqlx.NewDb(pool, "pgx")
 	orm := must(gorm.Open(postgres.New(postgres.Config{Conn: pool})))
 	return map[string]func() error{
 		"GORM": func() error { return orderWithGORM(orm, account) },
 		"sqlx": func() error { return orderWithSqlx(ctx, db, account) },
-		"HTTP": func() error {
-			w := httptest.NewRecorder()
-			routes(db).ServeHTTP(w, httptest.NewRequest("POST", fmt.Sprintf("/accounts/%d/orders", account), nil))
-			switch w.Code {
-			case http.StatusCreated:
-				return nil
-			case http.StatusConflict:
-				return txlock.ErrNotAcquired
-			}
-			return fmt.Errorf("status %d", w.Code)
-		},
+		"HTTP": func() error { return post(routes(db)) },
+		"Gin":  func() error { return post(ginRoutes(db)) },
+		"Echo": func() error { return post(echoRoutes(db)) },
 	}
+}
+
+func post(handler http.Handler) error {
+	w := httptest.NewRecorder()
+	handler.ServeHTTP(w, httptest.NewRequest("POST", fmt.Sprintf("/accounts/%d/orders", account), nil))
+	switch w.Code {
+	case http.StatusCreated:
+		return nil
+	case http.StatusConflict:
+		return txlock.ErrNotAcquired
+	}
+	return fmt.Errorf("status %d", w.Code)
 }
 
 func main() {
@@ -51,7 +56,8 @@ func main() {
 	rivals := must(sql.Open("pgx", os.Getenv("DATABASE_URL")))
 	number, _ := accounts.ID(account).ID()
 
-	for name, order := range paths(ctx, pool) {
+	ways := paths(ctx, pool)
+	for name, order := range ways {
 		rival := must(rivals.Begin())
 		must(rival.Exec("SELECT pg_advisory_xact_lock($1)", number))
 		if err := order(); !errors.Is(err, txlock.ErrNotAcquired) {
@@ -62,8 +68,8 @@ func main() {
 		}
 	}
 	var orders int
-	if err := pool.QueryRow("SELECT count(*) FROM orders").Scan(&orders); err != nil || orders != 3 {
-		log.Fatalf("%d orders in place of 3: %v", orders, err)
+	if err := pool.QueryRow("SELECT count(*) FROM orders").Scan(&orders); err != nil || orders != len(ways) {
+		log.Fatalf("%d orders in place of %d: %v", orders, len(ways), err)
 	}
 	fmt.Println("every path excluded its rival")
 }
