@@ -18,13 +18,14 @@ jobs:
       matrix:
         targets:
           - lint
-          - test test-all
+          - test
+          - test-newest
+          - test-oldest test-sqlite build-oldest
           - demo install-check
           - torture-short
     steps:
       - uses: actions/checkout@v4
         with:
-          fetch-depth: 0 # install-check clones this repository
           persist-credentials: false
       - uses: actions/setup-go@v5
         with:

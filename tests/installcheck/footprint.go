@@ -4,6 +4,8 @@ import (
 	"context"
 	"fmt"
 	"io/fs"
+	"net/http"
+	"net/http/httptest"
 	"os"
 	"path/filepath"
 	"regexp"
@@ -28,17 +30,25 @@ var oldestLibraries = []string{
 
 var localCloneLine = regexp.MustCompile(`(?m)^go mod edit .*\.\./txlock\b.*$`)
 
-// checkLocalClone runs the README's line for a local clone, with no proxy and
-// an empty module cache.
+// checkLocalClone runs the README's line for a local clone, with an empty
+// module cache and a proxy that fails. GOPROXY=off would be too kind: go get
+// carries on under that, and gives up when a proxy does not answer.
 func (r *release) checkLocalClone(ctx context.Context) error {
 	fmt.Println("installing from a local clone, with no network")
-	user := r.user("beside-the-clone", "empty-cache", source{env: []string{"GOPROXY=off"}})
+	proxy := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) {
+		http.Error(w, "there is no network", http.StatusBadGateway)
+	}))
+	defer proxy.Close()
+	from := r.fromZip()
+	from.env = append(from.env, "GOPROXY="+proxy.URL)
+	user := r.user("beside-the-clone", "empty-cache", from)
 	user.newModule(ctx, "tiny")
 	line := localCloneLine.FindString(user.run(ctx, "cat", "../txlock/README.md"))
 	if line == "" {
 		user.fail("README.md has no line that matches %s", localCloneLine)
 	}
 	user.run(ctx, "sh", "-c", line)
+	user.run(ctx, "go", "mod", "tidy")
 	user.expect(ctx, nightlyReport, "go", "run", ".")
 	return user.err
 }

@@ -31,8 +31,8 @@ func (r *release) path(name string) string { return filepath.Join(r.temp, name) 
 func (r *release) repository() string { return r.path("txlock") }
 
 func (r *release) fromZip() source {
-	// An empty value would give way to one set with go env -w.
-	return source{"a module zip", zipVersion, []string{"GOPRIVATE=none", "GONOPROXY=none"}}
+	// An empty value would give way to one set with go env -w, hence GOENV.
+	return source{"a module zip", zipVersion, []string{"GOENV=off", "GOPRIVATE=", "GONOPROXY="}}
 }
 
 func (r *release) fromGit() source {

@@ -39,6 +39,7 @@ func (r *release) useLibraries(ctx context.Context, user *shell, version string)
 			libraries = append(libraries, path.Join(module, dir))
 		}
 	}
+	slices.Sort(libraries)
 	// The root module comes last, so that the others must bring a version of it that exists.
 	for _, library := range slices.Backward(libraries) {
 		user.run(ctx, "go", "get", library+"@"+version)

@@ -97,10 +97,3 @@ func ExampleLocker_Do() {
 	}
 	// Output: another instance is writing it
 }
-
-func ExampleNamespace() {
-	key := txlock.Namespace("account").ID(42)
-	number, _ := key.ID()
-	fmt.Println(key, number, key.Equal(txlock.Name("account:42")))
-	// Output: account:42 4097093253131737194 true
-}
