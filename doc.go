@@ -19,11 +19,13 @@
 //   - [Locker.Session] gives the engine's own session locks.
 //   - [Locker.Locks] shows who holds what.
 //
+// [From] and [SessionOn] take the handles of sqlc, ent, bun and other wrappers.
 // On MySQL and MariaDB, open the database with [Open] or [Wrap].
 //
 // # Other packages
 //
 // sqlxlock and gormlock have these calls for sqlx and GORM, and row locks.
+// pgxlock has them for native pgx, and interop has other libraries' keys.
 // httplock puts a mutex on a request, lease has locks with a token and an
 // expiry, and txlocktest has expectations for go-sqlmock.
 package txlock

@@ -6,6 +6,7 @@ import (
 	"slices"
 	"time"
 
+	"github.com/txlock/txlock/internal/engine"
 	"github.com/txlock/txlock/internal/lock"
 )
 
@@ -28,29 +29,30 @@ type LockInfo struct {
 //
 // On MySQL it needs the SELECT privilege on performance_schema, and on MariaDB
 // the metadata_lock_info plugin. Without them, and on SQLite, it gives
-// [errors.ErrUnsupported] and names what is missing.
+// [errors.ErrUnsupported] and names what is missing. A [MySQLName] is not listed
+// there, as it belongs to no database; ask [Locker.Holders].
 func (l *Locker) Locks(ctx context.Context) ([]LockInfo, error) {
 	const subject = "list locks"
 	d, e, err := l.sessionEngine(ctx, subject)
 	if err != nil {
 		return nil, err
 	}
-	holders, err := e.Locks(ctx, l.db)
-	return describe(holders), explainError(subject, checkDialect(d, err))
+	holders, err := e.Locks(ctx, l.pool)
+	return describe(holders), engine.Explain(ctx, subject, engine.CheckDialect(d, err), false)
 }
 
 // Holders lists the sessions that hold key, without taking it. It needs no
 // privilege or plugin, and on MySQL and MariaDB gives only the PID.
 func (l *Locker) Holders(ctx context.Context, key Key) ([]LockInfo, error) {
 	if !key.valid {
-		return nil, invalidKey(key)
+		return nil, subjectOf(key).InvalidKey()
 	}
 	d, e, err := l.sessionEngine(ctx, subjectOf(key))
 	if err != nil {
 		return nil, err
 	}
-	holders, err := e.Holders(ctx, l.db, key.id)
-	return describe(holders), explainError(subjectOf(key), checkDialect(d, err))
+	holders, err := e.Holders(ctx, l.pool, key.id.On(d))
+	return describe(holders), engine.Explain(ctx, subjectOf(key), engine.CheckDialect(d, err), false)
 }
 
 func describe(holders []lock.Holder) []LockInfo {

@@ -1,8 +1,6 @@
 package txlock
 
 import (
-	"crypto/sha256"
-	"encoding/binary"
 	"log/slog"
 	"strconv"
 	"strings"
@@ -20,19 +18,16 @@ import (
 // are compared with [Key.Equal] and not with ==. The zero Key, and a key made
 // from an empty name, give [ErrInvalidKey] when used.
 type Key struct {
-	_     [0]func()
-	name  string
-	id    lock.ID
-	valid bool
+	_         [0]func()
+	name      string
+	id        lock.ID
+	namespace int32 // its length, at the start of name
+	valid     bool
 }
 
 // Name returns the key for a name: the first 8 bytes of its SHA-256, read as a
 // big-endian signed number. Letter case and white space count.
-func Name(name string) Key {
-	sum := sha256.Sum256([]byte(name))
-	n := int64(binary.BigEndian.Uint64(sum[:]))
-	return Key{name: name, id: lock.ID{N: n}, valid: name != ""}
-}
+func Name(name string) Key { return Key{name: name, id: lock.NameID(name), valid: name != ""} }
 
 // ID returns the key that pg_advisory_xact_lock(n) takes.
 func ID(n int64) Key { return Key{id: lock.ID{N: n}, valid: true} }
@@ -46,6 +41,24 @@ func Pair(a, b int32) Key { return Key{id: lock.PairID(a, b), valid: true} }
 // existing SQL; its 32 bits collide far sooner than those of [Name].
 func HashText(name string) Key {
 	return Key{name: name, id: lock.ID{N: int64(postgres.HashText(name))}, valid: name != ""}
+}
+
+// HashTextExtended returns the key that
+// pg_advisory_xact_lock(hashtextextended(name, seed)) takes on a little-endian
+// server with a UTF-8 database.
+func HashTextExtended(name string, seed int64) Key {
+	return Key{name: name, id: lock.ID{N: postgres.HashTextExtended(name, seed)}, valid: name != ""}
+}
+
+// MySQLName returns the key that GET_LOCK(name) takes on MySQL and MariaDB, for
+// sharing locks with existing SQL. Such a lock belongs to the whole server and
+// not to one database, and MySQL ignores its letter case. A name that the server
+// cannot take gives [ErrInvalidKey]. On other engines, and for a lease, the key
+// is Name(name).
+func MySQLName(name string) Key {
+	key := Name(name)
+	key.id.MySQLName = name
+	return key
 }
 
 // Namespace makes the keys for one kind of thing, such as Namespace("account").
@@ -66,9 +79,13 @@ func (ns Namespace) Name(name string) Key {
 	b.WriteByte(':')
 	b.WriteString(name)
 	key := Name(b.String())
-	key.valid = ns != "" && name != ""
+	key.namespace, key.valid = int32(len(ns)), ns != "" && name != ""
 	return key
 }
+
+// Namespace returns the namespace that k was made from, or "". Unlike the name, it
+// suits a metric's label.
+func (k Key) Namespace() Namespace { return Namespace(k.name[:k.namespace]) }
 
 // Valid reports whether k can be locked.
 func (k Key) Valid() bool { return k.valid }
@@ -94,7 +111,8 @@ func (k Key) Pair() (a, b int32, ok bool) {
 func (k Key) Equal(other Key) bool { return k.Compare(other) == 0 }
 
 // Compare returns -1, 0 or 1 by the order in which several keys are taken:
-// numbers ascending, then pairs ascending. Invalid keys come first.
+// numbers ascending, then pairs ascending, then each [MySQLName] by its lower
+// case. Invalid keys come first.
 func (k Key) Compare(other Key) int {
 	switch {
 	case k.valid == other.valid:

@@ -3,70 +3,172 @@ package txlock
 import (
 	"context"
 	"database/sql"
-	"database/sql/driver"
 	"errors"
-	"fmt"
-	"sync/atomic"
 	"time"
 
+	"github.com/txlock/txlock/internal/driver"
 	"github.com/txlock/txlock/internal/engine"
-	"github.com/txlock/txlock/internal/held"
 	"github.com/txlock/txlock/internal/lock"
-	"github.com/txlock/txlock/internal/queue"
+	"github.com/txlock/txlock/internal/sched"
+	"github.com/txlock/txlock/internal/sqldriver"
 )
 
 // Locker takes locks on connections and in transactions of its own. It is safe
 // for concurrent use and needs no closing.
 //
-// Make one for a database and share it: its callers wait for a key in the
-// process, first come first served, and cost at most one connection besides
-// the key's holders. Only the database grants a lock, so any number of Lockers
-// and processes exclude each other.
+// The callers of all Lockers on one pool wait for a key in the process, first
+// come first served, and cost one connection besides the key's holders. Only
+// the database grants a lock, so any number of pools and processes exclude each
+// other.
 type Locker struct {
-	db       *sql.DB
-	defaults settings
-	queue    queue.Queue
-	detected atomic.Pointer[lock.Dialect]
+	pool      driver.Beginner
+	scheduler *sched.Scheduler
+	defaults  settings
 }
 
 // New returns a Locker on db. A call's options override the defaults, and a
 // default that cannot apply to a call is ignored there.
 func New(db *sql.DB, defaults ...LockerOption) *Locker {
-	return &Locker{db: db, defaults: with(defaultSettings, defaults)}
-}
-
-// settingsOf returns the settings for a call on l, which may be nil.
-func settingsOf[O LockerOption](l *Locker, opts []O) settings {
-	if l == nil {
-		return with(defaultSettings, opts)
+	if db == nil {
+		return new(Locker)
 	}
-	return with(l.defaults, opts)
+	return newLocker(sqldriver.NewPool(db, nil), defaults)
 }
 
-func (l *Locker) check(subject string) error {
-	if l == nil || l.db == nil {
-		return newError(subject, "the Locker has no database; make it with New and an open *sql.DB")
+func newLocker(pool driver.Beginner, defaults []LockerOption) *Locker {
+	return &Locker{pool, sched.For(pool), with(defaultSettings, defaults)}
+}
+
+func (l *Locker) missing() bool { return l == nil || l.pool == nil }
+
+const noDatabase = "the Locker has no database; make it with New and an open pool"
+
+// newCall checks a call of Transact or Do.
+func newCall[O LockerOption](ctx context.Context, l *Locker, name string, keys []Key, noFn bool, opts []O) (*call, error) {
+	if l.missing() {
+		return nil, subjectOf(keys...).Refuse(noDatabase)
 	}
-	return nil
+	c := &call{settings: with(l.defaults, opts), name: name, keys: keys}
+	c.allowStale = false // A default does not apply here.
+	if err := c.plan(ctx); err != nil {
+		return nil, err
+	}
+	if noFn {
+		return nil, c.subject().Refuse("fn is nil")
+	}
+	return c, nil
 }
 
-// dialect returns the engine to speak to, given the option.
-func (l *Locker) dialect(ctx context.Context, chosen lock.Dialect) (lock.Dialect, error) {
-	if chosen != 0 {
-		if actual := engine.OfDriver(l.db.Driver()); actual != 0 && actual != chosen.Family() {
-			return 0, wrongDialect(chosen, actual, &lock.Failure{})
+// settle finds the engine for c, and describes c to the scheduler.
+func (l *Locker) settle(ctx context.Context, c *call, kind sched.Kind) (lock.Dialect, sched.Call, error) {
+	if err := expired(ctx); err != nil {
+		return 0, sched.Call{}, err
+	}
+	wait, cancel := l.poolContext(ctx, c.request)
+	defer cancel()
+	d, err := l.pool.Dialect(wait, c.dialect)
+	if errors.Is(wait.Err(), context.DeadlineExceeded) && err != nil {
+		err = &lock.Failure{Outcome: lock.TimedOut, Unavailable: true, Reason: "timed out waiting for the pool or the server to say which engine this is"}
+	}
+	if err != nil {
+		return 0, sched.Call{}, err
+	}
+	e := engine.For(d)
+	if c.request = c.request.On(d); !e.HasKeys() {
+		c.request.Limit = 1
+	}
+	req := &c.request
+	if l.scheduler.Holds(ctx, "", req.IDs) {
+		err = &lock.Failure{Outcome: lock.Nested, Reason: nestedKey}
+	}
+	return d, sched.Call{
+		Kind: kind, IDs: req.IDs, OneLock: !e.HasKeys(), Shared: req.Shared && e.Shares(), Try: req.Try, Limit: req.Limit, MaxWaiters: c.maxWaiters,
+	}, err
+}
+
+// taker takes a connection, for which it may wait until wait ends, and asks the
+// server for req with statements under ctx. After an error it has released the
+// connection, and otherwise undo does that.
+type taker func(wait, ctx context.Context, req *lock.Request) (undo func(), err error)
+
+// acquire calls take whenever the scheduler gives c its turn, until the server
+// has granted the keys. The caller must leave the ticket.
+func (l *Locker) acquire(ctx context.Context, c *call, caller sched.Call, take taker) (_ *sched.Ticket, err error) {
+	ticket, err := l.scheduler.Join(ctx, caller)
+	if err != nil {
+		return nil, err
+	}
+	granted := false
+	defer func() {
+		if !granted {
+			ticket.Leave()
 		}
-		return chosen, nil
+	}()
+	c.request.Pacer = ticket
+	queue, cancel := withDeadline(ctx, queueDeadline(c.request))
+	defer cancel()
+	for retries := -1; ; {
+		if err := ticket.Wait(queue); err != nil {
+			return nil, err
+		}
+		switch err := l.takeTurn(ctx, ticket, &c.request, take); {
+		case err == nil:
+			granted = true
+			ticket.Granted()
+			return ticket, nil
+		case errors.Is(err, driver.ErrRetry) && retries != 0 && ctx.Err() == nil:
+			// Each connection in the pool may be dead, but a new one is not.
+			if retries--; retries < 0 {
+				retries = l.pool.Idle() + 1
+			}
+		case c.request.Spent() || ctx.Err() != nil || !ticket.Again(err):
+			return nil, err
+		default:
+			ticket.Yield(queue)
+		}
 	}
-	if d := l.detected.Load(); d != nil {
-		return *d, nil
+}
+
+func (l *Locker) takeTurn(ctx context.Context, ticket *sched.Ticket, req *lock.Request, take taker) error {
+	wait, cancel := l.poolContext(ctx, *req)
+	defer cancel()
+	statements := newStatementContext(ctx, req.Until)
+	undo, err := take(wait, statements.ctx, req)
+	finished := statements.finish(err)
+	switch {
+	case err == nil && finished != nil:
+		undo()
+	case err != nil && lock.FailureOf(err) == nil && wait.Err() != nil:
+		return ticket.Interrupted(wait)
 	}
-	// If the ping fails, the first statement will say why.
-	d, err := engine.OfDB(ctx, l.db)
-	if err == nil {
-		l.detected.Store(&d)
+	return finished
+}
+
+// tryPoolWait is how long NoWait waits for a connection of a full pool, whose
+// every connection might belong to a holder of the key.
+const tryPoolWait = time.Second
+
+// queueDeadline returns when req stops waiting for its turn and for a full pool.
+func queueDeadline(req lock.Request) time.Time {
+	if req.Try && (req.Until.IsZero() || time.Until(req.Until) > tryPoolWait) {
+		return time.Now().Add(tryPoolWait)
 	}
-	return d, expired(ctx)
+	return req.Until
+}
+
+// poolContext limits req's wait for a connection. Unless the pool is full that
+// is the time to open one, for which the server gets its usual grace: a short
+// Timeout should find out whether the key is free.
+func (l *Locker) poolContext(ctx context.Context, req lock.Request) (context.Context, context.CancelFunc) {
+	until := req.Until
+	if req.Blocks() {
+		return ctx, func() {}
+	} else if limit := l.pool.Limit(); limit > 0 && l.pool.InUse() >= limit {
+		until = queueDeadline(req)
+	} else if !until.IsZero() {
+		until = until.Add(lock.Grace)
+	}
+	return withDeadline(ctx, until)
 }
 
 // sessions returns d's engine if its locks can outlive a transaction.
@@ -77,120 +179,19 @@ func sessions(d lock.Dialect) (engine.Sessions, error) {
 	return nil, &lock.Failure{Outcome: lock.Unsupported, Reason: d.String() + " has no lock that outlives a transaction; use a lease (package lease)"}
 }
 
-// waiting returns the context for the waits inside the process.
-func (a *attempt) waiting(ctx context.Context) (context.Context, context.CancelFunc) {
-	if a.request.Until.IsZero() {
-		return ctx, func() {}
+// sessionEngine checks a call that takes no options, and finds its engine.
+func (l *Locker) sessionEngine(ctx context.Context, subject lock.Subject) (d lock.Dialect, e engine.Sessions, err error) {
+	if l.missing() {
+		return 0, nil, subject.Refuse(noDatabase)
 	}
-	return context.WithDeadline(ctx, a.request.Until)
-}
-
-// inTurn calls take when it is a's turn, and again for as long as take could
-// not wait at the server.
-func (l *Locker) inTurn(wait context.Context, a *attempt, e engine.Engine, take func(lock.Request) error) error {
-	// A try never waits at the server, so it has no need to wait here.
-	if a.request.Try {
-		return take(a.request)
+	if err := l.defaults.check(ctx, subject); err != nil {
+		return 0, nil, err
 	}
-	ticket := queue.Ticket{IDs: a.request.IDs, Shared: a.request.Shared && e.Shares(), Cap: a.maxWaiters}
-	if !e.HasKeys() {
-		ticket.IDs = []lock.ID{{}}
+	if err = ctx.Err(); err == nil {
+		d, err = l.pool.Dialect(ctx, l.defaults.dialect)
 	}
-	line := &l.queue
-	if scope := held.Innermost(wait, l.db); scope != nil {
-		line = &scope.Queue
+	if err == nil {
+		e, err = sessions(d)
 	}
-	for ; ; ticket.Again = true {
-		turn, err := line.Enter(wait, ticket)
-		if errors.Is(err, queue.ErrFull) {
-			return &lock.Failure{Outcome: lock.Busy, Reason: fmt.Sprintf("%d callers are waiting for it already, the most that MaxWaiters allows", a.maxWaiters)}
-		} else if err != nil {
-			return expired(wait)
-		}
-		err = takeTurn(turn, a.request, take)
-		if !turn.TryOnly || !lock.Is(err, lock.TimedOut) || a.request.Spent() {
-			return err
-		}
-	}
-}
-
-func takeTurn(turn queue.Turn, req lock.Request, take func(lock.Request) error) error {
-	granted := false
-	defer func() { turn.Leave(granted) }()
-	if turn.TryOnly {
-		req.Until = time.Now()
-	}
-	err := take(req)
-	granted = err == nil
-	return err
-}
-
-// await waits until blocked returns nil, and asks it again whenever the channel
-// that it returned closes. It reports false if ctx ends first.
-func await(ctx context.Context, blocked func() <-chan struct{}) bool {
-	for changed := blocked(); changed != nil; changed = blocked() {
-		select {
-		case <-changed:
-		case <-ctx.Done():
-			return false
-		}
-	}
-	return true
-}
-
-// starved returns the failure of a wait for the pool that ctx ended.
-func starved(ctx context.Context) error {
-	err := expired(ctx)
-	if lock.Is(err, lock.TimedOut) {
-		return &lock.Failure{Outcome: lock.TimedOut, Reason: "timed out waiting for the pool to free or open a connection"}
-	}
-	return err
-}
-
-// tryPoolWait is how long NoWait waits for a connection of a full pool, whose
-// every connection might belong to a holder of the key.
-const tryPoolWait = time.Second
-
-// connect takes a connection and calls use. If that fails it gives the
-// connection back, and tries another if the driver found it dead.
-func (l *Locker) connect(wait context.Context, try bool, use func(*sql.Conn) error) error {
-	if try {
-		if stats := l.db.Stats(); stats.MaxOpenConnections > 0 && stats.InUse >= stats.MaxOpenConnections {
-			var cancel context.CancelFunc
-			wait, cancel = context.WithTimeout(wait, tryPoolWait)
-			defer cancel()
-		}
-	}
-	for tries, spare := 0, 0; ; tries++ {
-		conn, err := l.db.Conn(wait)
-		if err != nil {
-			if wait.Err() != nil {
-				return starved(wait)
-			}
-			return err
-		}
-		if err = use(conn); err == nil {
-			return nil
-		}
-		giveBack(conn, err)
-		if tries == 0 {
-			spare = l.db.Stats().Idle + 1
-		}
-		if !errors.Is(err, driver.ErrBadConn) || tries >= spare {
-			return err
-		}
-	}
-}
-
-// giveBack returns conn to the pool, or discards it if err leaves any doubt.
-func giveBack(conn *sql.Conn, err error) {
-	if f := lock.FailureOf(err); err != nil && (f == nil || f.Dirty) {
-		discard(conn)
-	}
-	_ = conn.Close()
-}
-
-// discard closes conn for good. Close alone would pool it with its locks.
-func discard(conn *sql.Conn) {
-	_ = conn.Raw(func(any) error { return driver.ErrBadConn })
+	return d, e, engine.Explain(ctx, subject, err, false)
 }

@@ -2,7 +2,6 @@ package txlock
 
 import (
 	"context"
-	"errors"
 	"log/slog"
 	"time"
 )
@@ -26,29 +25,14 @@ type Outcome string
 
 // The outcomes of an attempt.
 const (
-	OutcomeAcquired Outcome = "acquired"
-	OutcomeBusy     Outcome = "busy"
-	OutcomeTimeout  Outcome = "timeout"
-	OutcomeDeadlock Outcome = "deadlock"
-	OutcomeCanceled Outcome = "canceled"
-	OutcomeError    Outcome = "error"
+	OutcomeAcquired    Outcome = "acquired"
+	OutcomeBusy        Outcome = "busy"
+	OutcomeTimeout     Outcome = "timeout"
+	OutcomeDeadlock    Outcome = "deadlock"
+	OutcomeCanceled    Outcome = "canceled"
+	OutcomeUnavailable Outcome = "unavailable"
+	OutcomeError       Outcome = "error"
 )
-
-func outcomeOf(err error) Outcome {
-	switch {
-	case err == nil:
-		return OutcomeAcquired
-	case errors.Is(err, ErrTimeout):
-		return OutcomeTimeout
-	case errors.Is(err, ErrNotAcquired):
-		return OutcomeBusy
-	case errors.Is(err, ErrDeadlock):
-		return OutcomeDeadlock
-	case errors.Is(err, context.Canceled):
-		return OutcomeCanceled
-	}
-	return OutcomeError
-}
 
 // Observe reports each attempt to o. A nil o turns a default observer off.
 func Observe(o Observer) CommonOption { return observe(o) }

@@ -4,7 +4,7 @@ import (
 	"database/sql"
 	"database/sql/driver"
 
-	"github.com/txlock/txlock/internal/middleware"
+	"github.com/txlock/txlock/internal/sqldriver"
 )
 
 // Open is [sql.Open] with the middleware that [Wrap] describes. The driver
@@ -17,7 +17,7 @@ func Open(driverName, dsn string) (*sql.DB, error) {
 		return nil, err
 	}
 	defer plain.Close()
-	connector, err := middleware.Connector(plain.Driver(), dsn)
+	connector, err := sqldriver.Connector(plain.Driver(), dsn)
 	if err != nil {
 		return nil, err
 	}
@@ -38,11 +38,12 @@ func Open(driverName, dsn string) (*sql.DB, error) {
 //   - lets [Locker.Transact] send the lock together with BEGIN on PostgreSQL.
 //
 // Other SQL passes through unchanged. Another wrapping driver may go inside or
-// outside it; one outside must pass on each call's context.
+// outside it; one outside must pass on each call's context. One whose BeginTx
+// sends SQL belongs outside.
 func Wrap(connector driver.Connector) driver.Connector {
-	return middleware.Wrap(connector, 0, Classify)
+	return sqldriver.Wrap(connector, 0)
 }
 
 // Unwrap returns the driver's own connection, given the value that
 // [sql.Conn.Raw] passes. Any value but the middleware's comes back as it is.
-func Unwrap(driverConn any) any { return middleware.Unwrap(driverConn) }
+func Unwrap(driverConn any) any { return sqldriver.Unwrap(driverConn) }

@@ -17,7 +17,7 @@ type (
 	LockerOption interface{ apply(*settings) }
 
 	// Option is an option of [XactLock] and its relatives: a [Mode], a
-	// [Timeout], a [Dialect], [Observe] or [AllowStaleSnapshot].
+	// [Timeout], a [Dialect], [Observe], [Trace] or [AllowStaleSnapshot].
 	Option interface {
 		LockerOption
 		xactOption()
@@ -30,27 +30,29 @@ type (
 	}
 
 	// TransactOption is an option of [Locker.Transact]: a [Mode], a [Timeout],
-	// a [Dialect], [Observe], [MaxWaiters], [Isolation] or [Retry].
+	// a [Dialect], [Observe], [Trace], [MaxWaiters], [Limit], [Isolation],
+	// [ReadOnly] or [Retry].
 	TransactOption interface {
 		LockerOption
 		transactOption()
 	}
 
 	// DoOption is an option of [Locker.Do]: a [Mode], a [Timeout], a [Dialect],
-	// [Observe], [MaxWaiters] or [LossTimeout].
+	// [Observe], [Trace], [MaxWaiters], [Limit] or [LossTimeout].
 	DoOption interface {
 		LockerOption
 		doOption()
 	}
 
-	// SessionOption is an option of [Session.Lock]: a [Mode], a [Timeout] or
-	// [Observe].
+	// SessionOption is an option of [Session.Lock]: a [Mode], a [Timeout],
+	// [Observe] or [Trace].
 	SessionOption interface {
 		LockerOption
 		sessionOption()
 	}
 
-	// CommonOption is an option of every locking call: a [Mode] or [Observe].
+	// CommonOption is an option of every locking call: a [Mode], [Observe] or
+	// [Trace].
 	CommonOption interface {
 		TryOption
 		TransactOption
@@ -116,13 +118,29 @@ type allowStale bool
 // of the transaction that [Locker.Transact] begins. The default is the server's.
 type Isolation sql.IsolationLevel
 
+// ReadOnly makes the transaction that [Locker.Transact] begins refuse writes.
+const ReadOnly = readOnly(true)
+
+type readOnly bool
+
+// Limit is an option, as in Limit(3), that lets a key have that many holders at
+// once, across all processes. It lies between 1, the default, and [MaxLimit], and
+// does not combine with [Shared] or with several keys. SQLite admits one holder.
+//
+// The key has that many slots, each an ordinary lock, and the first is the key
+// itself. A waiter takes a slot within 100 ms of its release.
+type Limit int
+
+// MaxLimit is the largest [Limit].
+const MaxLimit = 256
+
 // Retry is an option, as in Retry(3), for how many more times [Locker.Transact]
 // may run a transaction that met a deadlock or a serialization failure. The
 // default is 0.
 type Retry int
 
 // MaxWaiters is an option, as in MaxWaiters(100), that refuses a call with
-// [ErrNotAcquired] if that many of the Locker's callers are waiting for one of
+// [ErrNotAcquired] if that many of the pool's callers are waiting for one of
 // its keys already. The default, 0, sets no cap.
 type MaxWaiters int
 
@@ -138,13 +156,16 @@ type settings struct {
 	dialect     lock.Dialect
 	allowStale  bool
 	observer    Observer
+	tracer      Tracer
 	isolation   sql.IsolationLevel
+	readOnly    bool
+	limit       int
 	retries     int
 	maxWaiters  int
 	lossTimeout time.Duration
 }
 
-var defaultSettings = settings{timeout: Forever, lossTimeout: lock.DefaultLossTimeout}
+var defaultSettings = settings{timeout: Forever, limit: 1, lossTimeout: lock.DefaultLossTimeout}
 
 // with returns s changed by opts.
 func with[O LockerOption](s settings, opts []O) settings {
@@ -165,6 +186,8 @@ func (s *settings) problem() string {
 		return fmt.Sprintf("Dialect(%d) is not Postgres, MySQL, MariaDB or SQLite", s.dialect)
 	case s.retries < 0:
 		return fmt.Sprintf("Retry(%d) is negative", s.retries)
+	case s.limit < 1 || s.limit > MaxLimit:
+		return fmt.Sprintf("Limit(%d) is not between 1 and %d", s.limit, MaxLimit)
 	case s.maxWaiters < 0:
 		return fmt.Sprintf("MaxWaiters(%d) is negative", s.maxWaiters)
 	case s.lossTimeout < 100*time.Millisecond || s.lossTimeout > time.Hour:
@@ -198,6 +221,13 @@ func (allowStale) tryOption()          {}
 
 func (i Isolation) apply(s *settings) { s.isolation = sql.IsolationLevel(i) }
 func (Isolation) transactOption()     {}
+
+func (r readOnly) apply(s *settings) { s.readOnly = bool(r) }
+func (readOnly) transactOption()     {}
+
+func (l Limit) apply(s *settings) { s.limit = int(l) }
+func (Limit) transactOption()     {}
+func (Limit) doOption()           {}
 
 func (r Retry) apply(s *settings) { s.retries = int(r) }
 func (Retry) transactOption()     {}

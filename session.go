@@ -4,12 +4,15 @@ import (
 	"context"
 	"database/sql"
 	"errors"
+	"maps"
 	"slices"
 	"time"
 
+	"github.com/txlock/txlock/internal/driver"
 	"github.com/txlock/txlock/internal/engine"
 	"github.com/txlock/txlock/internal/lock"
-	"github.com/txlock/txlock/internal/queue"
+	"github.com/txlock/txlock/internal/sched"
+	"github.com/txlock/txlock/internal/sqldriver"
 )
 
 // Session holds the engine's own session locks on one pinned connection, until
@@ -20,15 +23,22 @@ import (
 // can get the same lock. Nor does it watch its connection: a loss shows only as
 // [ErrLockLost] from a later call. [Locker.Do] has neither limit.
 type Session struct {
-	locker  *Locker
-	dialect lock.Dialect
-	engine  engine.Sessions
-	pin     *queue.Pin
+	defaults  settings
+	dialect   lock.Dialect
+	engine    engine.Sessions
+	scheduler *sched.Scheduler // nil on the caller's own connection
+	ticket    *sched.Ticket
 
-	busy  chan struct{} // a mutex whose wait a context can end
-	conn  *sql.Conn     // nil once it is closed or lost
-	lost  error
-	holds map[lock.ID][]bool // whether each hold is shared, oldest first
+	busy    chan struct{} // a mutex whose wait a context can end
+	conn    driver.Conn   // nil once it is closed or lost
+	lost    error
+	replica bool                      // the server said so
+	holds   map[lock.ID][]sessionHold // oldest first
+}
+
+type sessionHold struct {
+	shared   bool
+	endTrace func(error)
 }
 
 // Session pins a connection for session locks. ctx limits only the wait for
@@ -39,32 +49,51 @@ func (l *Locker) Session(ctx context.Context) (*Session, error) {
 	if err != nil {
 		return nil, err
 	}
-	conn, err := l.db.Conn(ctx)
+	var conn driver.Conn
+	ticket, err := l.acquire(ctx, &call{settings: l.defaults}, sched.Call{Kind: sched.Session},
+		func(wait, _ context.Context, _ *lock.Request) (undo func(), err error) {
+			conn, err = l.pool.Acquire(wait)
+			return func() { conn.Release(false) }, err
+		})
 	if err != nil {
-		return nil, explainError("session", err)
+		return nil, engine.Explain(ctx, "session", err, false)
 	}
-	pin := &queue.Pin{DB: l.db}
-	pin.Place(0)
-	return &Session{locker: l, dialect: d, engine: e, pin: pin, conn: conn, busy: make(chan struct{}, 1), holds: make(map[lock.ID][]bool)}, nil
+	s := newSession(conn, d, e, l.defaults)
+	s.scheduler, s.ticket = l.scheduler, ticket
+	return s, nil
 }
 
-// sessionEngine checks a call that takes no options, and finds its engine.
-func (l *Locker) sessionEngine(ctx context.Context, subject string) (lock.Dialect, engine.Sessions, error) {
-	if err := l.check(subject); err != nil {
-		return 0, nil, err
+// SessionOn returns a session on the caller's own connection, which must not be
+// in a transaction during the session's calls. [Session.Close] releases only the
+// session's locks, and leaves conn open unless they are in doubt.
+func SessionOn(ctx context.Context, conn *sql.Conn, defaults ...LockerOption) (*Session, error) {
+	if conn == nil {
+		return nil, lock.Subject("session").Refuse("the connection is nil")
 	}
-	if problem := l.defaults.problem(); problem != "" {
-		return 0, nil, newError(subject, problem)
+	return sessionOn(ctx, func(chosen lock.Dialect) (driver.Conn, lock.Dialect, error) {
+		return sqldriver.Borrow(ctx, conn, chosen)
+	}, defaults)
+}
+
+func sessionOn(ctx context.Context, borrow func(lock.Dialect) (driver.Conn, lock.Dialect, error), defaults []LockerOption) (*Session, error) {
+	settings := with(defaultSettings, defaults)
+	if err := settings.check(ctx, "session"); err != nil {
+		return nil, err
 	}
-	if err := ctx.Err(); err != nil {
-		return 0, nil, explainError(subject, err)
+	conn, d, err := borrow(settings.dialect)
+	var e engine.Sessions
+	if err == nil {
+		e, err = sessions(d)
 	}
-	d, err := l.dialect(ctx, l.defaults.dialect)
 	if err != nil {
-		return 0, nil, explainError(subject, err)
+		return nil, engine.Explain(ctx, "session", err, false)
 	}
-	e, err := sessions(d)
-	return d, e, explainError(subject, err)
+	return newSession(conn, d, e, settings), nil
+}
+
+func newSession(conn driver.Conn, d lock.Dialect, e engine.Sessions, defaults settings) *Session {
+	defaults.limit = 1 // It is not an option of a session's calls.
+	return &Session{defaults: defaults, dialect: d, engine: e, conn: conn, busy: make(chan struct{}, 1), holds: make(map[lock.ID][]sessionHold)}
 }
 
 // Lock waits for key and holds it until a matching [Session.Unlock]. Locking a
@@ -74,59 +103,56 @@ func (l *Locker) sessionEngine(ctx context.Context, subject string) (lock.Dialec
 // no other lock. Cancelling ctx during the wait closes the connection and so
 // ends the session; if it held locks, the error also matches [ErrLockLost].
 func (s *Session) Lock(ctx context.Context, key Key, opts ...SessionOption) error {
-	return s.lock(ctx, key, with(s.locker.defaults, opts))
+	return s.lock(ctx, key, with(s.defaults, opts))
 }
 
 // TryLock takes key if it is free, and reports whether it did.
 func (s *Session) TryLock(ctx context.Context, key Key, opts ...CommonOption) (bool, error) {
-	settings := with(s.locker.defaults, opts)
+	settings := with(s.defaults, opts)
 	settings.timeout = NoWait
 	return tried(s.lock(ctx, key, settings))
 }
 
 func (s *Session) lock(ctx context.Context, key Key, settings settings) error {
-	a := attempt{settings: settings, keys: []Key{key}}
-	if err := a.plan(ctx); err != nil {
+	c := call{settings: settings, name: "Session.Lock", keys: []Key{key}}
+	if err := c.plan(ctx); err != nil {
 		return err
 	}
-	if err := a.checkNested(ctx, s.locker.db); err != nil {
-		return err
+	c.request = c.request.On(s.dialect)
+	if s.scheduler != nil && s.scheduler.Holds(ctx, "", c.request.IDs) {
+		return c.subject().Refuse(nestedKey, ErrNested)
 	}
-	return a.conclude(ctx, s.take(ctx, &a), false)
+	c.startWait(ctx)
+	if err := s.enter(ctx, c.request.Until); err != nil {
+		return c.endWait(ctx, err, false)
+	}
+	err := s.take(ctx, &c)
+	s.leave()
+	return c.endWait(ctx, err, false)
 }
 
-func (s *Session) take(ctx context.Context, a *attempt) error {
-	if err := expired(ctx); err != nil {
-		return err
-	}
-	wait, cancel := a.waiting(ctx)
-	defer cancel()
-	if err := s.enter(wait); err != nil {
-		return err
-	}
-	defer s.leave()
-
-	req, id := a.request, a.request.IDs[0]
+func (s *Session) take(ctx context.Context, c *call) error {
+	defer sched.Waits(ctx)()
+	req, id := c.request, c.request.IDs[0]
 	// A re-entry cannot have to wait, and the clean-up after a failed wait
 	// would spoil its count.
-	if modes := s.holds[id]; slices.Contains(modes, req.Shared) || len(modes) > 0 && !s.engine.Shares() {
+	if slices.ContainsFunc(s.holds[id], func(h sessionHold) bool { return h.shared == req.Shared || !s.engine.Shares() }) {
 		req.Try = true
 	}
-	l := newLeash(ctx, req.Until)
-	defer l.cancel()
-	err := l.drop(checkDialect(s.dialect, s.engine.LockSession(l.ctx, lock.SQL(s.conn), req)))
+	statements := newStatementContext(ctx, req.Until)
+	err := statements.finish(engine.CheckDialect(s.dialect, s.engine.LockSession(statements.ctx, s.conn, req)))
 	if err == nil {
-		s.holds[id] = append(s.holds[id], req.Shared)
+		_, endTrace := c.startHold(ctx)
+		s.holds[id] = append(s.holds[id], sessionHold{req.Shared, endTrace})
 		return nil
 	}
-	f := lock.FailureOf(err)
-	if f != nil && !f.Dirty {
+	if s.replica = s.replica || lock.Is(err, lock.Replica); !lock.Dirty(err) {
 		return err
 	}
 	costly := len(s.holds) > 0
 	s.abandon(err)
 	if costly {
-		return &lock.Failure{Reason: "the session ended and its other locks are lost", Err: errors.Join(ErrLockLost, explainError("", err))}
+		return &lock.Failure{Reason: "the session ended and its other locks are lost", Err: errors.Join(ErrLockLost, engine.Explain(ctx, "", err, false))}
 	}
 	return err
 }
@@ -135,35 +161,55 @@ func (s *Session) take(ctx context.Context, a *attempt) error {
 // gives [ErrLockLost]. It runs even if ctx has ended, so it can be deferred.
 func (s *Session) Unlock(ctx context.Context, key Key) error {
 	if !key.valid {
-		return invalidKey(key)
+		return subjectOf(key).InvalidKey()
 	}
-	return explainError(subjectOf(key), s.unlock(ctx, func(ctx context.Context) error {
-		modes := s.holds[key.id]
-		last := len(modes) - 1
-		if last < 0 {
-			return errNotHeld
-		}
-		if err := s.engine.UnlockSession(ctx, lock.SQL(s.conn), key.id, modes[last]); err != nil {
-			return err
-		}
-		if s.holds[key.id] = modes[:last]; last == 0 {
-			delete(s.holds, key.id)
-		}
-		return nil
-	}))
+	return s.unlock(ctx, subjectOf(key), func(ctx context.Context) error { return s.unlockOne(ctx, key.id.On(s.dialect)) })
+}
+
+func (s *Session) unlockOne(ctx context.Context, id lock.ID) error {
+	holds := s.holds[id]
+	last := len(holds) - 1
+	if last < 0 {
+		return errNotHeld
+	}
+	if err := s.engine.UnlockSession(ctx, s.conn, id, holds[last].shared); err != nil {
+		return err
+	}
+	if s.holds[id] = holds[:last]; last == 0 {
+		delete(s.holds, id)
+	}
+	holds[last].endTrace(nil)
+	return nil
 }
 
 // UnlockAll releases every lock of the session, however often it was taken.
-func (s *Session) UnlockAll(ctx context.Context) error {
-	return explainError("session", s.unlock(ctx, s.unlockAll))
-}
+func (s *Session) UnlockAll(ctx context.Context) error { return s.unlock(ctx, "session", s.unlockAll) }
 
 func (s *Session) unlockAll(ctx context.Context) error {
-	if len(s.holds) == 0 {
-		return nil
+	if s.scheduler != nil && len(s.holds) > 0 {
+		if err := s.engine.UnlockAll(ctx, s.conn); err != nil {
+			return err
+		}
+		s.forgetHolds(nil)
+	}
+	// The caller's own connection may have locks that are not the session's.
+	for _, id := range slices.SortedFunc(maps.Keys(s.holds), lock.ID.Compare) {
+		for range s.holds[id] {
+			if err := s.unlockOne(ctx, id); err != nil {
+				return err
+			}
+		}
+	}
+	return nil
+}
+
+func (s *Session) forgetHolds(err error) {
+	for _, holds := range s.holds {
+		for _, h := range holds {
+			h.endTrace(err)
+		}
 	}
 	clear(s.holds)
-	return s.engine.UnlockAll(ctx, lock.SQL(s.conn))
 }
 
 // Close releases the session's locks and its connection, after any call in
@@ -177,9 +223,10 @@ func (s *Session) Close() error {
 		return nil
 	}
 	if err := s.release(context.Background(), s.unlockAll); err != nil {
-		return explainError("session", err)
+		return engine.Explain(context.Background(), "session", err, false)
 	}
-	s.unpin()
+	// After a switchover only a new connection reaches the primary.
+	s.end(s.replica && s.scheduler != nil)
 	return nil
 }
 
@@ -189,16 +236,18 @@ var errNotHeld = &lock.Failure{Outcome: lock.Lost, Reason: "this session does no
 // locks instead.
 const unlockTimeout = 5 * time.Second
 
-func (s *Session) unlock(ctx context.Context, send func(context.Context) error) error {
-	if err := s.enter(context.WithoutCancel(ctx)); err != nil {
-		return err
+func (s *Session) unlock(ctx context.Context, subject lock.Subject, send func(context.Context) error) error {
+	ctx = context.WithoutCancel(ctx)
+	err := s.enter(ctx, time.Time{})
+	if err == nil {
+		err = s.release(ctx, send)
+		s.leave()
 	}
-	defer s.leave()
-	return s.release(ctx, send)
+	return engine.Explain(ctx, subject, err, false)
 }
 
 func (s *Session) release(ctx context.Context, send func(context.Context) error) error {
-	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), unlockTimeout)
+	ctx, cancel := context.WithTimeout(ctx, unlockTimeout)
 	defer cancel()
 	err := send(ctx)
 	if err == nil || errors.Is(err, errNotHeld) {
@@ -209,11 +258,20 @@ func (s *Session) release(ctx context.Context, send func(context.Context) error)
 }
 
 // enter takes the session for one call, if it is still open.
-func (s *Session) enter(ctx context.Context) error {
+func (s *Session) enter(ctx context.Context, until time.Time) error {
+	if err := expired(ctx); err != nil {
+		return err
+	}
 	select {
 	case s.busy <- struct{}{}:
-	case <-ctx.Done():
-		return expired(ctx)
+	default:
+		ctx, cancel := withDeadline(ctx, until)
+		defer cancel()
+		select {
+		case s.busy <- struct{}{}:
+		case <-ctx.Done():
+			return expired(ctx)
+		}
 	}
 	if s.conn != nil {
 		return nil
@@ -229,13 +287,15 @@ func (s *Session) leave() { <-s.busy }
 
 // abandon closes a connection whose locks are in doubt.
 func (s *Session) abandon(cause error) {
-	discard(s.conn)
-	s.unpin()
-	s.lost = &lock.Failure{Outcome: lock.Lost, Reason: "the session has ended and holds no locks; open a new one", Err: cause}
+	s.end(true)
+	lost := &lock.Failure{Outcome: lock.Lost, Reason: "the session has ended and holds no locks; open a new one", Err: cause}
+	s.lost = lost
+	s.forgetHolds(lock.Subject("session").Explain(lost))
 }
 
-func (s *Session) unpin() {
-	_ = s.conn.Close()
-	s.conn, s.holds = nil, nil
-	s.pin.Remove()
+func (s *Session) end(discard bool) {
+	s.conn.Release(discard)
+	if s.conn = nil; s.ticket != nil {
+		s.ticket.Leave()
+	}
 }

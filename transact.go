@@ -7,9 +7,10 @@ import (
 	"math/rand/v2"
 	"time"
 
+	"github.com/txlock/txlock/internal/driver"
 	"github.com/txlock/txlock/internal/engine"
-	"github.com/txlock/txlock/internal/held"
 	"github.com/txlock/txlock/internal/lock"
+	"github.com/txlock/txlock/internal/sched"
 )
 
 // Transact begins a transaction, takes key, runs fn and commits. An error from
@@ -17,7 +18,7 @@ import (
 // lock is taken before the snapshot, so fn sees the previous holder's writes at
 // every isolation level. fn must not commit or roll back.
 //
-// A [Timeout] covers the waits for the Locker's queue, the pool and the server
+// A [Timeout] covers the waits for the process's queue, the pool and the server
 // together. Cancelling ctx ends the wait, but does not release the lock under a
 // running fn: the transaction rolls back when fn returns.
 //
@@ -35,54 +36,121 @@ func (l *Locker) Transact(ctx context.Context, key Key, fn func(ctx context.Cont
 // TransactAll is [Locker.Transact] for 1 to [MaxKeys] keys, which it takes as
 // [XactLockAll] does.
 func (l *Locker) TransactAll(ctx context.Context, keys []Key, fn func(ctx context.Context, tx *sql.Tx) error, opts ...TransactOption) error {
-	s := settingsOf(l, opts)
+	var run step
+	if fn != nil {
+		run = func(ctx context.Context, tx driver.OwnedTx) error { return fn(ctx, tx.Handle().(*sql.Tx)) } //nolint:errcheck // New made the pool.
+	}
+	return l.transact(ctx, keys, run, opts)
+}
+
+// step is the work of a transaction that the library runs.
+type step = func(context.Context, driver.OwnedTx) error
+
+func (l *Locker) transact(ctx context.Context, keys []Key, fn step, opts []TransactOption) error {
+	c, err := newCall(ctx, l, "Transact", keys, fn == nil, opts)
+	if err != nil {
+		return err
+	}
+	if l.scheduler.InTransaction(ctx) {
+		return c.subject().Refuse("Transact inside Transact could wait for itself, where no server sees the cycle; "+
+			"take all the keys with TransactAll, or call XactLock on the open transaction", ErrNested)
+	}
 	for run := 0; ; run++ {
-		a := attempt{settings: s, keys: keys}
-		if err := l.admit(ctx, &a, fn == nil); err != nil {
-			return err
+		c.startWait(ctx)
+		c.request.Owned = true
+		d, caller, err := l.settle(ctx, c, sched.Transaction)
+		var tx ownedTx
+		if err == nil {
+			options := sql.TxOptions{Isolation: c.isolation, ReadOnly: c.readOnly}
+			tx, err = l.begin(ctx, c, caller, driver.TxOptions{TxOptions: options, Dialect: d, Request: &c.request})
 		}
-		if held.Transaction(ctx, l.db) {
-			return a.refuse("Transact inside Transact could wait for itself, where no server sees the cycle; "+
-				"take all the keys with TransactAll, or call XactLock on the open transaction", ErrNested)
-		}
-		t, err := l.begin(ctx, &a)
-		if s.timeout > NoWait && s.timeout != Forever {
-			s.timeout = max(1, s.timeout-Timeout(time.Since(a.start)))
+		// The Timeout covers the waits of all runs.
+		if c.timeout > NoWait && c.timeout != Forever {
+			c.timeout = max(1, c.timeout-Timeout(time.Since(c.start)))
 		}
 		if err == nil {
-			err = t.run(ctx, &a, fn)
+			err = tx.run(ctx, c, fn)
 		} else {
-			err = a.conclude(ctx, err, false)
+			err = c.endWait(ctx, err, false)
 		}
-		if err == nil || run >= s.retries || !retryable(err) {
+		if err == nil || run >= c.retries || !retryable(err) {
 			return err
 		}
 		if !backOff(ctx, run) {
 			return errors.Join(err, ctx.Err())
 		}
+		if err := c.plan(ctx); err != nil {
+			return err
+		}
 	}
 }
 
-// admit checks a call of Transact or Do.
-func (l *Locker) admit(ctx context.Context, a *attempt, noFn bool) error {
-	if l == nil || l.db == nil {
-		return l.check(subjectOf(a.keys...))
+// claim runs fn in a transaction that takes no key.
+func claim(ctx context.Context, pool driver.Beginner, opts driver.TxOptions, fn step) error {
+	l, c := newLocker(pool, nil), &call{name: "Claim"}
+	if l.scheduler.InTransaction(ctx) {
+		return lock.ErrClaimNested
 	}
-	if err := a.plan(ctx); err != nil {
-		return err
+	err := expired(ctx)
+	var tx ownedTx
+	if err == nil {
+		tx, err = l.begin(ctx, c, sched.Call{Kind: sched.Transaction}, opts)
 	}
-	if noFn {
-		return a.refuse("fn is nil")
+	if err != nil {
+		return c.endWait(ctx, err, false)
 	}
-	return a.checkNested(ctx, l.db)
+	return tx.run(ctx, c, fn)
 }
 
-func (a *attempt) checkNested(ctx context.Context, db *sql.DB) error {
-	if held.Key(ctx, db, a.request.IDs) {
-		return a.refuse("the Do or Transact that this call runs in holds the key, so it would wait for itself; "+
-			"use another key, or inside Transact use XactLock or TransactAll", ErrNested)
+// ownedTx is a transaction that the library began, with its locks held.
+type ownedTx struct {
+	driver.OwnedTx
+
+	ticket *sched.Ticket
+}
+
+func (l *Locker) begin(ctx context.Context, c *call, caller sched.Call, opts driver.TxOptions) (tx ownedTx, err error) {
+	tx.ticket, err = l.acquire(ctx, c, caller, func(wait, statements context.Context, _ *lock.Request) (undo func(), err error) {
+		tx.OwnedTx, err = l.pool.Begin(wait, statements, opts)
+		return func() { tx.rollback(ctx) }, err
+	})
+	return tx, err
+}
+
+// run reports the lock, runs fn and ends the transaction.
+func (tx ownedTx) run(ctx context.Context, c *call, fn step) error {
+	open := true
+	end := func() {
+		if open {
+			open = false
+			tx.rollback(ctx)
+		}
 	}
-	return nil
+	defer tx.ticket.Leave()
+	defer end() // An observer or a tracer may panic too.
+	_ = c.endWait(ctx, nil, false)
+	return c.traceHold(ctx, func(held context.Context) error {
+		defer end()
+		if err := fn(tx.ticket.Enter(held), tx.OwnedTx); err != nil {
+			return err
+		}
+		if err := ctx.Err(); err != nil {
+			return c.subject().Refuse("rolled back, as the context ended before the commit: "+err.Error(), err, ErrTxAborted)
+		}
+		open = false
+		ending, stop := lock.WithGrace(ctx)
+		defer stop()
+		if err := tx.Commit(ending); err != nil {
+			return (c.subject() + ": commit").Explain(engine.FailureOf(err))
+		}
+		return nil
+	})
+}
+
+func (tx ownedTx) rollback(ctx context.Context) {
+	ending, stop := lock.WithGrace(ctx)
+	defer stop()
+	tx.Rollback(ending)
 }
 
 // retryable reports whether the server undid the transaction because of

@@ -1,24 +1,43 @@
 package txlock
 
 import (
-	"cmp"
 	"context"
 	"database/sql"
 	"errors"
-	"reflect"
 
+	"github.com/txlock/txlock/internal/driver"
 	"github.com/txlock/txlock/internal/engine"
 	"github.com/txlock/txlock/internal/lock"
+	"github.com/txlock/txlock/internal/sched"
+	"github.com/txlock/txlock/internal/sqldriver"
 )
 
 // Tx is an open transaction: a *sql.Tx, or anything shaped like one. The
 // library never calls Commit or Rollback on it; they are here so that a
 // *sql.DB or *sql.Conn, on which a lock would end at once, does not compile.
+// Where the type does not prove that there is a transaction, the server is asked.
 type Tx interface {
 	ExecContext(ctx context.Context, query string, args ...any) (sql.Result, error)
 	QueryRowContext(ctx context.Context, query string, args ...any) *sql.Row
 	Commit() error
 	Rollback() error
+}
+
+// Querier is a handle that may or may not be in a transaction, such as sqlc's
+// DBTX, an *ent.Tx or a bun.IDB.
+type Querier interface {
+	ExecContext(ctx context.Context, query string, args ...any) (sql.Result, error)
+	QueryContext(ctx context.Context, query string, args ...any) (*sql.Rows, error)
+}
+
+// From returns q as a [Tx], to be passed to this library. If q is a pool, or
+// otherwise outside a transaction, the lock gives [ErrNoTransaction]. End the
+// transaction through q and not through the result.
+func From(q Querier) Tx {
+	if tx, ok := q.(Tx); ok {
+		return tx
+	}
+	return sqldriver.Foreign{Handle: q}
 }
 
 // WithXactLock takes key and runs fn, and the lock outlives fn: it lasts until
@@ -32,12 +51,13 @@ func WithXactLock[T Tx](tx T, key Key, fn func(tx T) error, opts ...Option) erro
 // outlives fn and ctx, and lasts until tx ends.
 func WithXactLockContext[T Tx](ctx context.Context, tx T, key Key, fn func(tx T) error, opts ...Option) error {
 	if fn == nil {
-		return newError(subjectOf(key), "fn is nil")
+		return subjectOf(key).Refuse("fn is nil")
 	}
-	if err := XactLock(ctx, tx, key, opts...); err != nil {
+	c := call{settings: with(defaultSettings, opts), name: "WithXactLock", keys: []Key{key}}
+	if err := xactLock(ctx, tx, &c); err != nil {
 		return err
 	}
-	return fn(tx)
+	return c.traceHold(ctx, func(context.Context) error { return fn(tx) })
 }
 
 // XactLock waits for key and holds it until tx ends. A transaction may take a
@@ -45,19 +65,20 @@ func WithXactLockContext[T Tx](ctx context.Context, tx T, key Key, fn func(tx T)
 //
 // [NoWait] gives [ErrNotAcquired]. A [Timeout] gives [ErrTimeout], and so does
 // ctx's deadline, whose error also matches [context.DeadlineExceeded]. After
-// any of these tx is as it was. Cancelling ctx during the wait closes the
+// any of these tx is as it was. Cancelling ctx during the wait may close the
 // connection; like every failure that ends tx, that matches [ErrTxAborted]. A
 // cancellation that races with the grant may leave tx open with the key held,
 // so roll back after one.
 //
 // Where the lock would protect nothing the call fails with [ErrNoTransaction],
-// [ErrStaleSnapshot], [ErrReplica] or [errors.ErrUnsupported].
+// [ErrStaleSnapshot], [ErrReplica] or [errors.ErrUnsupported]. A wait for the key
+// of the [Locker.Do] that ctx comes from, on the same database, gives [ErrNested].
 //
 // PostgreSQL also drops the lock, together with the writes made under it, when
 // a statement fails or an earlier savepoint is rolled back. Guard side effects
 // outside the database with [Locker.Do].
 func XactLock(ctx context.Context, tx Tx, key Key, opts ...Option) error {
-	return xactLock(ctx, tx, []Key{key}, with(defaultSettings, opts))
+	return xactLock(ctx, tx, &call{settings: with(defaultSettings, opts), name: "XactLock", keys: []Key{key}})
 }
 
 // TryXactLock takes key until tx ends if it is free, and reports whether it
@@ -65,14 +86,14 @@ func XactLock(ctx context.Context, tx Tx, key Key, opts ...Option) error {
 func TryXactLock(ctx context.Context, tx Tx, key Key, opts ...TryOption) (bool, error) {
 	s := with(defaultSettings, opts)
 	s.timeout = NoWait
-	return tried(xactLock(ctx, tx, []Key{key}, s))
+	return tried(xactLock(ctx, tx, &call{settings: s, name: "TryXactLock", keys: []Key{key}}))
 }
 
 // XactLockAll is [XactLock] for 1 to [MaxKeys] keys, which it takes all or
 // none. It takes them in the order of [Key.Compare], so its calls cannot
 // deadlock with each other. Duplicates are ignored and keys is not modified.
 func XactLockAll(ctx context.Context, tx Tx, keys []Key, opts ...Option) error {
-	return xactLock(ctx, tx, keys, with(defaultSettings, opts))
+	return xactLock(ctx, tx, &call{settings: with(defaultSettings, opts), name: "XactLockAll", keys: keys})
 }
 
 // tried turns the error of a NoWait call into the results of a try.
@@ -83,44 +104,44 @@ func tried(err error) (bool, error) {
 	return err == nil, err
 }
 
-func xactLock(ctx context.Context, tx Tx, keys []Key, s settings) error {
-	a := attempt{settings: s, keys: keys}
-	if err := a.plan(ctx); err != nil {
+func xactLock(ctx context.Context, handle Tx, c *call) error {
+	if err := c.plan(ctx); err != nil {
 		return err
 	}
-	if v := reflect.ValueOf(tx); !v.IsValid() || v.Kind() == reflect.Pointer && v.IsNil() {
-		return a.refuse("the transaction is nil", ErrNoTransaction)
+	tx := sqldriver.TxOf(handle, c.dialect)
+	if tx == nil {
+		return c.subject().Refuse("the transaction is nil", ErrNoTransaction)
 	}
-	err := expired(ctx)
-	if err == nil {
-		l := newLeash(ctx, a.request.Until)
-		defer l.cancel()
-		call := &lock.Call{Context: l.ctx, Guess: cmp.Or(s.dialect, lock.Postgres), Request: &a.request}
-		err = lockIn(call, tx)
-		if call.Misdirected() && s.dialect == 0 {
-			call.Guess = call.Actual
-			err = lockIn(call, tx)
-		}
-		err = l.drop(err)
-		// Whether a cancellation closes the connection depends on its moment.
-		if f := lock.FailureOf(err); f != nil && f.Aborted && canceled(ctx) {
-			err = &lock.Failure{Outcome: f.Outcome, Reason: f.Reason, Err: f.Err, Aborted: !engine.Survived(ctx, lock.SQL(tx))}
-		}
-	}
-	return a.conclude(ctx, err, true)
+	c.startWait(ctx)
+	return c.endWait(ctx, lockIn(ctx, tx, c.request), true)
 }
 
-// lockIn has the engine that call guesses take its request in tx.
-func lockIn(call *lock.Call, tx Tx) error {
-	err := engine.For(call.Guess).Lock(call, lock.SQL(tx), *call.Request)
-	switch {
-	case call.Misdirected():
-		return wrongDialect(call.Guess, call.Actual, &lock.Failure{})
-	case errors.Is(err, sql.ErrTxDone):
-		return sql.ErrTxDone
-	case errors.Is(err, ErrTxAborted):
-		// The middleware's refusal quotes the error of an earlier statement.
+func lockIn(ctx context.Context, tx driver.Tx, req lock.Request) error {
+	if err := expired(ctx); err != nil {
 		return err
 	}
-	return checkDialect(call.Guess, err)
+	statements := newStatementContext(ctx, req.Until)
+	if !req.Try {
+		if waitsForOwnJob(statements.ctx, tx, req) {
+			return statements.finish(&lock.Failure{Outcome: lock.Nested, Reason: nestedKey})
+		}
+		defer sched.Waits(ctx)()
+	}
+	err := statements.finish(tx.Lock(statements.ctx, req))
+	// Whether a cancellation closes the connection depends on its moment.
+	if f := lock.FailureOf(err); f != nil && f.Aborted && lock.Canceled(ctx) {
+		return &lock.Failure{Outcome: f.Outcome, Reason: f.Reason, Err: f.Err, Aborted: !engine.Survived(ctx, tx)}
+	}
+	return err
+}
+
+// waitsForOwnJob reports whether a Do around ctx certainly holds one of req's
+// keys. tx may be on another database, so both connections are asked where they are.
+func waitsForOwnJob(ctx context.Context, tx driver.Tx, req lock.Request) bool {
+	for job := range sched.JobsExcluding(ctx, req) {
+		if job.SameDatabase(ctx, tx) {
+			return true
+		}
+	}
+	return false
 }

@@ -2,12 +2,12 @@ package gormlock
 
 import (
 	"context"
-	"database/sql"
 	"errors"
 	"fmt"
 
 	"gorm.io/gorm"
 
+	"github.com/txlock/txlock/internal/lock"
 	"github.com/txlock/txlock/internal/rowlock"
 )
 
@@ -26,20 +26,24 @@ var claiming = scope(rowlock.Claiming)
 // On MySQL and MariaDB query's Order needs an index, or one worker locks every
 // row. On SQLite workers take turns.
 func Claim[T any](query *gorm.DB, limit int, fn func(tx *gorm.DB, rows []T) error) (int, error) {
-	pool, err := poolOf(query)
+	const subject lock.Subject = "Claim"
+	query = routed(query, new([]T))
+	pool, err := poolOf(query, subject)
 	switch {
-	case errors.Is(err, errInTx):
-		return 0, rowlock.ErrClaimNested
+	case errors.Is(err, lock.ErrNested):
+		return 0, lock.ErrClaimNested
 	case err != nil:
-		return 0, refuse("Claim", err)
+		return 0, err
 	case fn == nil:
-		return 0, refuse("Claim", errNilFunc)
+		return 0, subject.Refuse(nilFunc)
 	case limit < 1:
-		return 0, refuse("Claim", fmt.Errorf("the limit is %d; pass at least 1", limit))
+		return 0, subject.Refuse(fmt.Sprintf("the limit is %d; pass at least 1", limit))
 	}
+	ctx, cancel := withDefaultTimeout(query.Statement.Context, query.DefaultTransactionTimeout)
+	defer cancel()
 	// A scope runs after query's own, which could otherwise replace the limit.
 	batch := func(db *gorm.DB) *gorm.DB { return db.Limit(limit) }
-	return rowlock.Claim(query.Statement.Context, pool, familyOf(query), pool.BeginTx, func(ctx context.Context, inner *sql.Tx) (int, error) {
+	return rowlock.Claim(ctx, pool, familyOf(query), func(ctx context.Context, inner gorm.ConnPool) (int, error) {
 		tx := handleOn(ctx, query, inner)
 		// Clauses sheds the conditions that a NewDB session hides, and Session copies the rest.
 		selecting := query.Clauses().Session(&gorm.Session{Initialized: true})

@@ -5,6 +5,8 @@ import (
 	"database/sql"
 
 	"gorm.io/gorm"
+
+	"github.com/txlock/txlock/internal/sqldriver"
 )
 
 // guard is the pool of a statement that has a lock, until GORM builds the lock
@@ -19,10 +21,12 @@ func (*guard) ExecContext(context.Context, string, ...any) (sql.Result, error) {
 func (*guard) QueryContext(context.Context, string, ...any) (*sql.Rows, error) {
 	return nil, errDropped
 }
-func (*guard) QueryRowContext(context.Context, string, ...any) *sql.Row { return failedRow(errDropped) }
+func (*guard) QueryRowContext(context.Context, string, ...any) *sql.Row {
+	return sqldriver.FailedRow(errDropped)
+}
 
-func (*guard) StmtContext(ctx context.Context, stmt *sql.Stmt) *sql.Stmt {
-	return new(sql.Tx).StmtContext(failed{ctx, errDropped}, stmt)
+func (*guard) StmtContext(_ context.Context, stmt *sql.Stmt) *sql.Stmt {
+	return new(sql.Tx).StmtContext(sqldriver.Ended(errDropped), stmt)
 }
 
 // BeginTx stops a write before its hooks run.
@@ -56,24 +60,4 @@ func unguarded(pool gorm.ConnPool) gorm.ConnPool {
 		return &gorm.PreparedStmtTX{Tx: tx, PreparedStmtDB: pool.PreparedStmtDB}
 	}
 	return pool
-}
-
-// failed is a context that has ended with err. database/sql looks at it before
-// anything else, which is the only way to put an error into a Row or a Stmt.
-type failed struct {
-	context.Context //nolint:containedctx // It is a context.
-
-	err error
-}
-
-func (f failed) Err() error { return f.err }
-
-func (failed) Done() <-chan struct{} {
-	done := make(chan struct{})
-	close(done)
-	return done
-}
-
-func failedRow(err error) *sql.Row {
-	return new(sql.Tx).QueryRowContext(failed{context.Background(), err}, "")
 }

@@ -3,7 +3,6 @@ package gormlock
 import (
 	"context"
 	"database/sql"
-	"fmt"
 
 	"gorm.io/gorm"
 
@@ -18,44 +17,19 @@ import (
 // [txlock.ErrNoTransaction], and one that carries an error gives an error that
 // matches it.
 func Tx(tx *gorm.DB) (txlock.Tx, error) {
-	inner, err := transactionOf(tx)
-	if err != nil {
-		return nil, refuse("Tx", err)
-	}
-	return inner, nil
+	return transactionOf(tx, func() lock.Subject { return "Tx" })
 }
 
-func transactionOf(tx *gorm.DB) (txlock.Tx, error) {
-	if !opened(tx) {
-		return nil, &refusal{errNoHandle.Error(), txlock.ErrNoTransaction}
-	}
-	if tx.Error != nil {
-		return nil, carried(tx.Error)
+// transactionOf returns what may be tx's transaction. If its type does not prove
+// that it is one, the core asks the server.
+func transactionOf(tx *gorm.DB, subject func() lock.Subject) (txlock.Tx, error) {
+	if !opened(tx) || tx.Error != nil {
+		return nil, checkHandle(tx, subject())
 	}
 	if inner, ok := txOf(tx.Statement.ConnPool); ok {
 		return inner, nil
 	}
-	return nil, errNoTx
-}
-
-var errInTx = &refusal{"the handle is inside a transaction, and this call begins its own; use XactLock there", txlock.ErrNested}
-
-// poolOf returns the pool of a handle on which a transaction can begin.
-func poolOf(db *gorm.DB) (*sql.DB, error) {
-	if !opened(db) {
-		return nil, errNoHandle
-	}
-	if db.Error != nil {
-		return nil, carried(db.Error)
-	}
-	if _, inTx := txOf(db.Statement.ConnPool); inTx {
-		return nil, errInTx
-	}
-	pool, err := db.DB()
-	if err != nil {
-		return nil, fmt.Errorf("the handle has no *sql.DB; pass one from outside db.Connection, with no row lock on it: %w", err)
-	}
-	return pool, nil
+	return nil, noTransaction(subject())
 }
 
 func opened(db *gorm.DB) bool {
@@ -82,12 +56,9 @@ func familyOf(db *gorm.DB) lock.Dialect { return engine.OfName(db.Name()) }
 
 // handleOn returns a handle on tx with db's configuration and none of its
 // conditions.
-func handleOn(ctx context.Context, db *gorm.DB, tx *sql.Tx) *gorm.DB {
+func handleOn(ctx context.Context, db *gorm.DB, tx gorm.ConnPool) *gorm.DB {
 	// NewDB alone only hides the old statement, which WithContext would bring back.
 	handle := db.Session(&gorm.Session{NewDB: true, Initialized: true})
 	handle.Statement.Context, handle.Statement.ConnPool = ctx, tx
-	if cache, ok := db.Statement.ConnPool.(*gorm.PreparedStmtDB); ok {
-		handle.Statement.ConnPool = &gorm.PreparedStmtTX{Tx: tx, PreparedStmtDB: cache}
-	}
 	return handle.Session(&gorm.Session{NewDB: true})
 }

@@ -2,36 +2,45 @@ package gormlock
 
 import (
 	"context"
-	"database/sql"
 
 	"gorm.io/gorm"
 
 	"github.com/txlock/txlock"
+	"github.com/txlock/txlock/internal/adapter"
+	"github.com/txlock/txlock/internal/driver"
 	"github.com/txlock/txlock/lease"
 )
 
 // Locker is a [txlock.Locker] that hands its functions a *gorm.DB. Make one for
 // a database with [New] and share it; it is safe for concurrent use.
 type Locker struct {
-	core *txlock.Locker
-	db   *gorm.DB
-	pool *sql.DB
-	err  error // why there is no pool
+	core  *txlock.Locker
+	timed *txlock.Locker // core with GORM's limit on a statement as its Timeout
+	db    *gorm.DB
+	pool  driver.Pool
+	err   error // why there is no pool
 }
 
 // New returns a Locker on db's pool. Its defaults override the plugin's, and a
 // call's options override both. If db is inside a transaction, each call gives
 // [txlock.ErrNested].
 func New(db *gorm.DB, defaults ...txlock.LockerOption) *Locker {
-	pool, err := poolOf(db)
+	pool, err := poolOf(db, "New")
 	if err != nil {
-		return &Locker{err: refuse("New", err)}
+		return &Locker{err: err}
 	}
-	return &Locker{core: txlock.New(pool, withDefaults(db, defaults)...), db: db, pool: pool}
+	defaults = withDefaults(db, defaults)
+	l := &Locker{core: adapter.Core.NewLocker(pool, defaults), db: db, pool: pool}
+	if limit := statementTimeout(db); limit > 0 {
+		l.timed = adapter.Core.NewLocker(pool, append([]txlock.LockerOption{txlock.Timeout(limit)}, defaults...))
+	}
+	return l
 }
 
-// Transact begins a transaction, takes key, runs fn on a clean handle that
-// carries ctx, and commits. See [txlock.Locker.Transact].
+// Transact begins a transaction as db.Transaction would, takes key, runs fn on a
+// clean handle that carries ctx, and commits. Unless ctx has a deadline, GORM's
+// DefaultTransactionTimeout limits all of that, and its DefaultContextTimeout is
+// the default [txlock.Timeout]. See [txlock.Locker.Transact].
 func (l *Locker) Transact(ctx context.Context, key txlock.Key, fn func(ctx context.Context, tx *gorm.DB) error, opts ...txlock.TransactOption) error {
 	return l.TransactAll(ctx, []txlock.Key{key}, fn, opts...)
 }
@@ -41,11 +50,17 @@ func (l *Locker) TransactAll(ctx context.Context, keys []txlock.Key, fn func(ctx
 	if l.err != nil {
 		return l.err
 	}
-	var run func(context.Context, *sql.Tx) error
+	var run func(context.Context, gorm.ConnPool) error
 	if fn != nil {
-		run = func(ctx context.Context, tx *sql.Tx) error { return fn(ctx, handleOn(ctx, l.db, tx)) }
+		run = func(ctx context.Context, tx gorm.ConnPool) error { return fn(ctx, handleOn(ctx, l.db, tx)) }
 	}
-	return l.core.TransactAll(ctx, keys, run, opts...)
+	core := l.core
+	if l.timed != nil && ctx != nil && !hasDeadline(ctx) {
+		core = l.timed
+	}
+	ctx, cancel := withDefaultTimeout(ctx, l.db.DefaultTransactionTimeout)
+	defer cancel()
+	return adapter.Core.Transact(ctx, core, keys, adapter.WithHandle(run), opts)
 }
 
 // Do holds key while fn runs, outside any transaction of fn's. See
@@ -89,5 +104,5 @@ func (l *Locker) Leases(opts ...lease.StoreOption) *lease.Store {
 	if l.err == nil {
 		opts = append([]lease.StoreOption{lease.Dialect(txlock.Dialect(familyOf(l.db)))}, opts...)
 	}
-	return lease.New(l.pool, opts...)
+	return adapter.NewStore(l.pool, opts)
 }

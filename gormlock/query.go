@@ -9,6 +9,7 @@ import (
 
 	"github.com/txlock/txlock"
 	"github.com/txlock/txlock/internal/lock"
+	"github.com/txlock/txlock/internal/sqldriver"
 )
 
 // rowsSetting is true on a statement that Rows runs, and false on one that Row has run.
@@ -36,11 +37,11 @@ func (q *lockedQuery) start(ctx context.Context) error {
 
 func (q *lockedQuery) QueryRowContext(ctx context.Context, query string, args ...any) *sql.Row {
 	if err := q.start(ctx); err != nil {
-		return failedRow(err)
+		return sqldriver.FailedRow(err)
 	}
 	row := q.ConnPool.QueryRowContext(ctx, query, args...)
 	if err := row.Err(); err != nil {
-		return failedRow(q.classify(ctx, err))
+		return sqldriver.FailedRow(q.classify(ctx, err))
 	}
 	return row
 }

@@ -40,7 +40,7 @@ func buildLock(c clause.Clause, builder clause.Builder) {
 	q.byRows = rows == true
 	q.tx, ok = txOf(q.ConnPool)
 	if !ok && !stmt.DryRun {
-		q.err = refuse(rowLock, errNoTx)
+		q.err = noTransaction(rowLock)
 	}
 	if q.err == nil {
 		q.err = q.render()

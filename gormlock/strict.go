@@ -50,7 +50,7 @@ func hasPlainLock(stmt *gorm.Statement) bool {
 
 func lockWithoutTx(stmt *gorm.Statement) error {
 	if _, inTx := txOf(stmt.ConnPool); !inTx && hasPlainLock(stmt) {
-		return refuse("clause.Locking", errNoTx)
+		return noTransaction("clause.Locking")
 	}
 	return nil
 }

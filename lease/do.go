@@ -23,9 +23,9 @@ import (
 // Renewals need a free connection in the pool, and two while one of them waits.
 func (s *Store) Do(ctx context.Context, key txlock.Key, fn func(ctx context.Context, l *Lease) error, opts ...Option) error {
 	if fn == nil {
-		return about(key).refuse("fn is nil")
+		return about(key).Refuse("fn is nil")
 	}
-	g, err := s.acquire(ctx, key, with(s.defaults, opts), 0)
+	g, err := s.acquire(ctx, "lease.Do", key, with(s.defaults, opts), 0)
 	if err != nil {
 		return err
 	}
@@ -43,14 +43,14 @@ func (s *Store) Do(ctx context.Context, key txlock.Key, fn func(ctx context.Cont
 func (s *Store) Once(ctx context.Context, key txlock.Key, period time.Duration, fn func(ctx context.Context) error, opts ...TryOption) (ran bool, err error) {
 	switch {
 	case fn == nil:
-		return false, about(key).refuse("fn is nil")
+		return false, about(key).Refuse("fn is nil")
 	case period <= 0:
-		return false, about(key).refuse(fmt.Sprintf("the period must be positive, not %v", period))
+		return false, about(key).Refuse(fmt.Sprintf("the period must be positive, not %v", period))
 	}
 	terms := with(s.defaults, opts)
 	terms.timeout = 0
-	g, err := s.acquire(ctx, key, terms, period)
-	if outcomeOf(err) == txlock.OutcomeBusy {
+	g, err := s.acquire(ctx, "lease.Once", key, terms, period)
+	if txlock.Outcome(lock.OutcomeName(err)) == txlock.OutcomeBusy {
 		return false, nil
 	} else if err != nil {
 		return false, err
@@ -67,6 +67,18 @@ const unreleased = "fn has finished, but the lease may stay until it expires: "
 // hold runs fn under g. If fn succeeds, the release records period.
 func (s *Store) hold(ctx context.Context, g grant, period time.Duration, fn func(context.Context, *Lease) error) (err error) {
 	name := about(g.lease.Key)
+	returned := false
+	if g.tracer != nil {
+		var endTrace func(error)
+		ctx, endTrace = g.tracer.StartHold(ctx, g.call)
+		defer func() {
+			if err == nil && !returned {
+				endTrace(lock.ErrPanicked)
+			} else {
+				endTrace(err)
+			}
+		}()
+	}
 	if time.Since(g.asked) > g.claim.TTL/3 {
 		// The answer was slow, so too little of the TTL is certain to be left.
 		g.asked = time.Now()
@@ -78,7 +90,7 @@ func (s *Store) hold(ctx context.Context, g grant, period time.Duration, fn func
 			if errors.Is(err, context.DeadlineExceeded) {
 				err = nil // Only ctx's own deadline is the caller's.
 			}
-			return errors.Join(name.refuse("the lease could not be confirmed within its TTL, so fn was not called", txlock.ErrLockLost), err, ctx.Err())
+			return errors.Join(name.Refuse("the lease could not be confirmed within its TTL, so fn was not called", txlock.ErrLockLost), err, ctx.Err())
 		}
 	}
 
@@ -105,14 +117,16 @@ func (s *Store) hold(ctx context.Context, g grant, period time.Duration, fn func
 		switch failed := s.surrender(ctx, end, limit); {
 		case failed == nil:
 		case lock.Is(failed, lock.Lost):
-			err = besides(err, name.report(renewals, failed))
+			err = besides(err, report(renewals, name, failed))
 		case errors.Is(failed, context.DeadlineExceeded): // The deadline is not the caller's.
-			err = besides(err, name.refuse(unreleased+"a transaction still guards it, or the database did not answer"))
+			err = besides(err, name.Refuse(unreleased+"a transaction still guards it, or the database did not answer"))
 		default:
-			err = besides(err, name.refuse(unreleased+failed.Error(), failed))
+			err = besides(err, name.Refuse(unreleased+failed.Error(), failed))
 		}
 	}()
-	if err = fn(k.into(fnCtx), g.lease); err == nil {
+	fnCtx, leave := s.scheduler.EnterLease(fnCtx, s.defaults.table, lock.IDOf(g.lease.Key))
+	defer leave()
+	if err, returned = fn(fnCtx, g.lease), true; err == nil {
 		end.Period = period
 	}
 	return err

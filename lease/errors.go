@@ -4,56 +4,32 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"strconv"
-	"strings"
 
 	"github.com/txlock/txlock"
 	"github.com/txlock/txlock/internal/engine"
 	"github.com/txlock/txlock/internal/lock"
 )
 
-// leaseError is a message with the errors that it matches.
-type leaseError struct {
-	message string
-	matches []error
-}
-
-func (e *leaseError) Error() string   { return e.message }
-func (e *leaseError) Unwrap() []error { return e.matches }
-
-// subject names a lease or a table in an error.
-type subject string
-
-func about(key txlock.Key) subject { return subject("lease " + strconv.Quote(key.String())) }
-
-func (s subject) refuse(reason string, matches ...error) error {
-	return &leaseError{"txlock: " + string(s) + ": " + reason, matches}
-}
+func about(key txlock.Key) lock.Subject { return lock.KeysSubject("lease", key) }
 
 // report turns err, which may be nil, into the error of a call made with ctx.
-func (s subject) report(ctx context.Context, err error, matches ...error) error {
+func report(ctx context.Context, subject lock.Subject, err error) error {
 	if err == nil {
 		return nil
 	}
-	f := lock.FailureOf(err)
-	if f == nil {
-		f = &lock.Failure{Err: err}
-	}
-	if f.Outcome == lock.Failed && ctx.Err() != nil {
-		// lib/pq reports a cancellation with an error of its own.
-		matches = append(matches, ctx.Err())
-	}
-	err = txlock.Classify(f)
-	return s.refuse(strings.TrimPrefix(err.Error(), "txlock: "), append(matches, err)...)
+	f := engine.FailureOf(err)
+	// A call that waits for a holder reports its own timeout, so this one had no answer.
+	f.Unavailable = f.Unavailable || f.Outcome == lock.Failed && errors.Is(f.Err, context.DeadlineExceeded)
+	return engine.Explain(ctx, subject, f, true)
 }
 
 // check refuses a call that cannot be made, whatever the database holds.
-func (s *Store) check(ctx context.Context, about subject) error {
+func (s *Store) check(ctx context.Context, about lock.Subject) error {
 	switch {
 	case ctx == nil:
-		return about.refuse("the context is nil")
+		return about.Refuse("the context is nil")
 	case s.problem != "":
-		return about.refuse(s.problem)
+		return about.Refuse(s.problem)
 	}
 	return nil
 }
@@ -64,7 +40,7 @@ func (s *Store) claim(ctx context.Context, key txlock.Key, token string) (lock.C
 		return lock.Claim{}, err
 	}
 	if !key.Valid() {
-		return lock.Claim{}, about(key).refuse("the key is zero or has an empty name; make one with Name, ID, Pair or a Namespace", txlock.ErrInvalidKey)
+		return lock.Claim{}, about(key).InvalidKey()
 	}
 	return lock.Claim{Key: lock.IDOf(key).String(), Digest: lock.Digest(token)}, nil
 }
@@ -82,21 +58,4 @@ func (t *table) explain(err error) error {
 		return err
 	}
 	return t.Explain(err)
-}
-
-func outcomeOf(err error) txlock.Outcome {
-	for _, kind := range [...]struct {
-		err     error
-		outcome txlock.Outcome
-	}{
-		{nil, txlock.OutcomeAcquired},
-		{txlock.ErrTimeout, txlock.OutcomeTimeout},
-		{txlock.ErrNotAcquired, txlock.OutcomeBusy},
-		{context.Canceled, txlock.OutcomeCanceled},
-	} {
-		if errors.Is(err, kind.err) {
-			return kind.outcome
-		}
-	}
-	return txlock.OutcomeError
 }

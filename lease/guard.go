@@ -4,11 +4,12 @@ import (
 	"context"
 	"database/sql"
 	"errors"
-	"reflect"
 
 	"github.com/txlock/txlock"
+	"github.com/txlock/txlock/internal/driver"
 	"github.com/txlock/txlock/internal/engine"
 	"github.com/txlock/txlock/internal/lock"
+	"github.com/txlock/txlock/internal/sqldriver"
 )
 
 // Guard checks that token holds the lease on key, and keeps everyone else from
@@ -28,38 +29,47 @@ func (s *Store) Guard(ctx context.Context, tx txlock.Tx, key txlock.Key, token s
 	if err != nil {
 		return err
 	}
-	if v := reflect.ValueOf(tx); !v.IsValid() || v.Kind() == reflect.Pointer && v.IsNil() {
-		return about(key).refuse("the transaction is nil", txlock.ErrNoTransaction)
+	t := s.known.Load()
+	var dialect lock.Dialect
+	if t != nil {
+		dialect = t.dialect
+	}
+	inner := sqldriver.TxOf(tx, dialect)
+	if inner == nil {
+		return about(key).Refuse("the transaction is nil", txlock.ErrNoTransaction)
 	}
 	if k, ok := keepers.Load(c.Digest); ok {
 		c.Late = k.(*keeper).excused()
 	}
 
-	t, err := s.guard(ctx, tx, c)
+	if err := ctx.Err(); err != nil {
+		return report(ctx, about(key), err)
+	}
+
+	// An unknown dialect is learnt from tx, which may have the pool's last connection.
+	err = inner.Run(ctx, func(ctx context.Context, d lock.Dialect) error {
+		if dialect == 0 {
+			t = s.tableIn(d)
+		}
+		return t.explainInTx(t.Guard(ctx, inner, c))
+	})
 	switch {
 	case err == nil:
 		return nil
-	case errors.Is(err, sql.ErrTxDone):
-		return about(key).refuse("the transaction has already been committed or rolled back", txlock.ErrNoTransaction, sql.ErrTxDone)
 	case errors.Is(err, lock.ErrSeemsExpired), lock.Is(err, lock.Stale):
-		return about(key).report(ctx, s.settle(ctx, t, c, err))
+		err = s.settle(ctx, t, c, err)
+	case ctx.Err() != nil && !errors.Is(err, sql.ErrTxDone):
+		err = interrupted(ctx, inner, err)
 	}
-	return about(key).report(ctx, t.explainInTx(err))
+	return report(ctx, about(key), err)
 }
 
-// guard learns an unknown dialect from tx, which may have the pool's last
-// connection.
-func (s *Store) guard(ctx context.Context, tx txlock.Tx, c lock.Claim) (*table, error) {
-	t := s.known.Load()
-	if t == nil {
-		call := &lock.Call{Context: ctx, Guess: lock.Postgres}
-		t = s.tableIn(call.Guess)
-		if err := t.Guard(call, tx, c); !call.Misdirected() {
-			return t, err
-		}
-		t = s.tableIn(call.Actual)
-	}
-	return t, t.Guard(ctx, tx, c)
+// interrupted explains a guard that ctx ended. The drivers do that by closing the
+// connection, unless the statement had not yet been sent.
+func interrupted(ctx context.Context, tx driver.Tx, err error) error {
+	f := engine.FailureOf(err)
+	f.Aborted = !engine.Survived(ctx, tx)
+	return f
 }
 
 // settle resolves what an old snapshot left in doubt, on another connection.

@@ -2,7 +2,6 @@ package lease
 
 import (
 	"context"
-	"database/sql"
 	"errors"
 	"sync"
 	"sync/atomic"
@@ -20,7 +19,7 @@ func certain(ttl time.Duration) time.Duration { return ttl - ttl/10 }
 // loop never waits for the database, so nothing there can delay that.
 type keeper struct {
 	store   *Store
-	name    subject
+	name    lock.Subject
 	claim   lock.Claim
 	answers chan renewal
 
@@ -111,7 +110,7 @@ func (k *keeper) run(ctx context.Context, asked time.Time) error {
 		case r := <-k.answers:
 			switch {
 			case lock.Is(r.err, lock.Lost):
-				return k.name.report(ctx, r.err)
+				return report(ctx, k.name, r.err)
 			case r.err == nil:
 				renewed, failure = later(renewed, r.asked.Add(certain(ttl))), nil
 				if r.queued {
@@ -131,7 +130,8 @@ func (k *keeper) run(ctx context.Context, asked time.Time) error {
 			}
 			var until *time.Time
 			if queued {
-				until = new(deadline())
+				end := deadline()
+				until = &end
 			}
 			k.excusedUntil.Store(until)
 		}
@@ -171,29 +171,5 @@ func (k *keeper) overdue(failure error) error {
 	if failure != nil {
 		why = failure.Error()
 	}
-	return k.name.refuse("the lease could not be renewed before its expiry: "+why, txlock.ErrLockLost)
-}
-
-// kept is the context key under which fn's context carries its keeper.
-type kept struct {
-	db         *sql.DB
-	table, key string
-}
-
-func (k *keeper) into(ctx context.Context) context.Context {
-	return context.WithValue(ctx, kept{k.store.db, k.store.defaults.table, k.claim.Key}, k)
-}
-
-// keptIn reports whether ctx carries a running keeper of key.
-func (s *Store) keptIn(ctx context.Context, key string) bool {
-	k, ok := ctx.Value(kept{s.db, s.defaults.table, key}).(*keeper)
-	if !ok {
-		return false
-	}
-	select {
-	case <-k.stopped:
-		return false
-	default:
-		return true
-	}
+	return k.name.Refuse("the lease could not be renewed before its expiry: "+why, txlock.ErrLockLost)
 }

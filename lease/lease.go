@@ -45,9 +45,9 @@ func (s *Store) Extend(ctx context.Context, key txlock.Key, token string, ttl ti
 		return err
 	}
 	if c.TTL = ttl; ttl <= 0 {
-		return about(key).refuse(fmt.Sprintf("the TTL must be positive, not %v", ttl))
+		return about(key).Refuse(fmt.Sprintf("the TTL must be positive, not %v", ttl))
 	}
-	return about(key).report(ctx, s.change(ctx, c, func(t *table, c lock.Claim) error { return t.Extend(ctx, s.db, c) }))
+	return report(ctx, about(key), s.change(ctx, c, func(t *table, c lock.Claim) error { return t.Extend(ctx, s.db, c) }))
 }
 
 // Release frees key at once. A wrong or expired token, and so a second call,
@@ -59,17 +59,21 @@ func (s *Store) Release(ctx context.Context, key txlock.Key, token string) error
 	if err != nil {
 		return err
 	}
-	return about(key).report(ctx, s.release(ctx, c))
+	return report(ctx, about(key), s.release(ctx, c))
 }
 
 func (s *Store) release(ctx context.Context, c lock.Claim) error {
-	return s.change(ctx, c, func(t *table, c lock.Claim) error { return t.Release(ctx, s.db, c) })
+	err := s.change(ctx, c, func(t *table, c lock.Claim) error { return t.Release(ctx, s.db, c) })
+	if id, ok := lock.ParseID(c.Key); ok && err == nil {
+		s.scheduler.LeaseReleased(s.defaults.table, id)
+	}
+	return err
 }
 
 // change writes c's row. It queues for the row only once the lease is known to
 // be c's, so that a wrong token never waits for the holder's guard.
 func (s *Store) change(ctx context.Context, c lock.Claim, write func(*table, lock.Claim) error) error {
-	return promptly(ctx, func() error {
+	return unlessEnded(ctx, func() error {
 		return s.persist(ctx, func(t *table) error {
 			err := write(t, c)
 			if errors.Is(err, lock.ErrRowLocked) {

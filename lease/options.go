@@ -26,7 +26,7 @@ type (
 	}
 
 	// TryOption is an option of [Store.TryLock] and [Store.Once], which do not
-	// wait: a [TTL] or [Observe].
+	// wait: a [TTL], [Observe] or [Trace].
 	TryOption interface {
 		Option
 		tryOption()
@@ -59,7 +59,8 @@ const (
 )
 
 // RetryEvery is the longest pause between two tries for a held key, as in
-// RetryEvery(time.Second). It must be positive, and the default is 100 ms.
+// RetryEvery(time.Second). It must be positive, and the default is 100 ms. A
+// release in the same process ends the pause.
 type RetryEvery time.Duration
 
 // Observe reports each call's attempt to take a lease to o, once it has
@@ -68,6 +69,12 @@ func Observe(o txlock.Observer) TryOption { return observe(o) }
 
 type observe txlock.Observer
 
+// Trace reports each wait for a lease to t, and each hold of [Store.Do] and
+// [Store.Once]. A nil t turns a default tracer off.
+func Trace(t txlock.Tracer) TryOption { return trace{t} }
+
+type trace struct{ txlock.Tracer }
+
 type settings struct {
 	table    string
 	dialect  lock.Dialect
@@ -75,6 +82,7 @@ type settings struct {
 	timeout  time.Duration
 	retry    time.Duration
 	observer txlock.Observer
+	tracer   txlock.Tracer
 }
 
 var defaultSettings = settings{table: lock.DefaultLeaseTable, ttl: 30 * time.Second, timeout: time.Minute, retry: 100 * time.Millisecond}
@@ -132,3 +140,7 @@ func (RetryEvery) lockOption()         {}
 func (o observe) apply(s *settings) { s.observer = txlock.Observer(o) }
 func (observe) lockOption()         {}
 func (observe) tryOption()          {}
+
+func (t trace) apply(s *settings) { s.tracer = t.Tracer }
+func (trace) lockOption()         {}
+func (trace) tryOption()          {}

@@ -29,17 +29,22 @@ import (
 	"sync/atomic"
 	"time"
 
+	"github.com/txlock/txlock/internal/bridge"
+	"github.com/txlock/txlock/internal/driver"
 	"github.com/txlock/txlock/internal/engine"
 	"github.com/txlock/txlock/internal/lock"
+	"github.com/txlock/txlock/internal/sched"
+	"github.com/txlock/txlock/internal/sqldriver"
 )
 
 // Store is a table of leases. It is safe for concurrent use, and any number of
 // stores, in any number of processes, may share a table.
 type Store struct {
-	db       *sql.DB
-	defaults settings
-	problem  string // with db or the options, reported by every call
-	known    atomic.Pointer[table]
+	db        driver.Pool
+	scheduler *sched.Scheduler
+	defaults  settings
+	problem   string // with db or the options, reported by every call
+	known     atomic.Pointer[table]
 }
 
 // table is the store's table in the dialect that its database is taken to speak.
@@ -51,16 +56,27 @@ type table struct {
 // New returns a store on db, with opts as its defaults. It does not touch the
 // database: see [Store.Migrate]. A bad option fails the calls that it affects.
 func New(db *sql.DB, opts ...StoreOption) *Store {
-	s := &Store{db: db, defaults: with(defaultSettings, opts)}
-	s.problem = s.defaults.tableProblem()
-	switch {
-	case db == nil:
+	if db == nil {
+		return newStore(nil, opts)
+	}
+	pool := sqldriver.NewPool(db, nil)
+	s := newStore(pool, opts)
+	if s.problem == "" && s.defaults.dialect == 0 && pool.Known() != 0 {
+		s.known.Store(s.tableIn(pool.Known()))
+	}
+	return s
+}
+
+func init() { bridge.Leases = newStore }
+
+func newStore(pool driver.Pool, opts []StoreOption) *Store {
+	s := &Store{db: pool, defaults: with(defaultSettings, opts)}
+	if s.problem = s.defaults.tableProblem(); pool == nil {
 		s.problem = "the database is nil"
-	case s.problem != "":
-	case s.defaults.dialect != 0:
+		return s
+	}
+	if s.scheduler = sched.For(pool); s.problem == "" && s.defaults.dialect != 0 {
 		s.known.Store(s.tableIn(s.defaults.dialect))
-	case engine.OfDriver(db.Driver()) != 0:
-		s.known.Store(s.tableIn(engine.OfDriver(db.Driver())))
 	}
 	return s
 }
@@ -73,9 +89,9 @@ func (s *Store) tableIn(d lock.Dialect) *table {
 func (s *Store) run(ctx context.Context, op func(*table) error) error {
 	t := s.known.Load()
 	if t == nil {
-		d, err := engine.OfDB(ctx, s.db)
+		d, err := s.db.Dialect(ctx, 0)
 		if err != nil {
-			return &lock.Failure{Err: err}
+			return engine.FailureOf(err)
 		}
 		t = s.tableIn(d)
 		s.known.Store(t)
@@ -89,14 +105,14 @@ func (s *Store) persist(ctx context.Context, op func(*table) error) error {
 		if err := s.run(ctx, op); !errors.Is(err, lock.ErrAgain) {
 			return err
 		}
-		if err := pause(ctx, moment); err != nil {
+		if err := pause(ctx, retryDelay); err != nil {
 			return err
 		}
 	}
 }
 
-// moment is the pause before a statement that met another is repeated.
-const moment = 2 * time.Millisecond
+// retryDelay is the pause before a statement that met another is repeated.
+const retryDelay = 2 * time.Millisecond
 
 // pause sleeps for between half of d and d, so that rivals fall out of step.
 func pause(ctx context.Context, d time.Duration) error {
@@ -108,9 +124,9 @@ func pause(ctx context.Context, d time.Duration) error {
 	}
 }
 
-// promptly returns op's error, or ctx's as soon as that ends: on a silent
+// unlessEnded returns op's error, or ctx's as soon as that ends: on a silent
 // network lib/pq does not return when its context does.
-func promptly(ctx context.Context, op func() error) error {
+func unlessEnded(ctx context.Context, op func() error) error {
 	if ctx.Done() == nil {
 		return op()
 	}

@@ -23,7 +23,7 @@ func Schema(dialect txlock.Dialect, table Table) (string, error) {
 		problem = "the dialect must be Postgres, MySQL, MariaDB or SQLite"
 	}
 	if problem != "" {
-		return "", subject("lease schema").refuse(problem)
+		return "", lock.Subject("lease schema").Refuse(problem)
 	}
 	return engine.LeasesFor(s.dialect, s.table).Schema(), nil
 }
@@ -32,21 +32,21 @@ func Schema(dialect txlock.Dialect, table Table) (string, error) {
 // may call it at once, and at every start. Once the table exists it needs no
 // privilege to create one.
 func (s *Store) Migrate(ctx context.Context) error {
-	const name subject = "migrate leases"
+	const name lock.Subject = "migrate leases"
 	if err := s.check(ctx, name); err != nil {
 		return err
 	}
 	created := s.persist(ctx, func(t *table) error { return t.Create(ctx, s.db) })
 	if lock.Is(created, lock.Replica) || lock.Is(created, lock.Unsupported) {
-		return name.report(ctx, created)
+		return report(ctx, name, created)
 	}
 	switch err := s.persist(ctx, func(t *table) error { return t.Check(ctx, s.db) }); {
 	case err == nil:
 		return nil
 	case created != nil:
-		return name.report(ctx, causeOf(created))
+		return report(ctx, name, causeOf(created))
 	default:
-		return name.report(ctx, &lock.Failure{Err: causeOf(err),
+		return report(ctx, name, &lock.Failure{Err: causeOf(err),
 			Reason: s.defaults.table + " cannot be read as a lease table; if the name is taken, pass another with lease.Table"})
 	}
 }
@@ -70,7 +70,7 @@ type Info struct {
 // List returns the leases that have neither expired nor been released, oldest
 // first. It takes no lock, and shows no token.
 func (s *Store) List(ctx context.Context) ([]Info, error) {
-	const name subject = "list leases"
+	const name lock.Subject = "list leases"
 	if err := s.check(ctx, name); err != nil {
 		return nil, err
 	}
@@ -79,7 +79,7 @@ func (s *Store) List(ctx context.Context) ([]Info, error) {
 		rows, err = t.List(ctx, s.db)
 		return err
 	}); err != nil {
-		return nil, name.report(ctx, err)
+		return nil, report(ctx, name, err)
 	}
 	leases := make([]Info, len(rows))
 	for i, row := range rows {
@@ -116,7 +116,7 @@ const pruneBatch = 1000
 //
 // On SQLite it gives [txlock.ErrTimeout] after a second without the write lock.
 func (s *Store) Prune(ctx context.Context) (int64, error) {
-	const name subject = "prune leases"
+	const name lock.Subject = "prune leases"
 	if err := s.check(ctx, name); err != nil {
 		return 0, err
 	}
@@ -138,5 +138,5 @@ func (s *Store) Prune(ctx context.Context) (int64, error) {
 		}
 		return err
 	})
-	return total, name.report(ctx, err)
+	return total, report(ctx, name, err)
 }

@@ -1,9 +1,7 @@
 package sqlxlock
 
 import (
-	"cmp"
 	"context"
-	"errors"
 
 	"github.com/jmoiron/sqlx"
 
@@ -38,21 +36,20 @@ type Query struct {
 // middleware, fn must return the errors of its statements: nothing else shows
 // that a deadlock has rolled the transaction back.
 func Claim[T any](ctx context.Context, db *sqlx.DB, query Query, fn func(tx *sqlx.Tx, rows []T) error) (int, error) {
+	const subject lock.Subject = "Claim"
 	switch {
 	case ctx == nil:
-		return 0, errors.New("txlock: Claim: the context is nil")
+		return 0, subject.Refuse("the context is nil")
 	case db == nil || db.DB == nil:
-		return 0, errors.New("txlock: Claim: the *sqlx.DB is nil")
+		return 0, subject.Refuse("the *sqlx.DB is nil")
 	case fn == nil:
-		return 0, errors.New("txlock: Claim: fn is nil")
+		return 0, subject.Refuse("fn is nil")
 	}
 	claiming := RowLock{rowlock.Claiming}
 	if len(query.Of) > 0 {
 		claiming = ForUpdate(SkipLocked, Of(query.Of...))
 	}
-	// SQLite's drivers ignore the isolation level that a wrong guess asks for.
-	d := cmp.Or(engine.OfName(db.DriverName()), lock.Postgres)
-	return rowlock.Claim(ctx, db.DB, d, db.BeginTxx, func(ctx context.Context, tx *sqlx.Tx) (int, error) {
+	return rowlock.Claim(ctx, poolOf(db), engine.OfName(db.DriverName()), func(ctx context.Context, tx *sqlx.Tx) (int, error) {
 		var rows []T
 		if err := Select(ctx, tx, &rows, claiming, query.SQL, query.Args...); err != nil || len(rows) == 0 {
 			return 0, err

@@ -14,7 +14,8 @@
 //
 // The engine is known from sqlx's driver name: pgx, postgres, mysql, mariadb,
 // sqlite or sqlite3. Under any other name it is what txlock's middleware says,
-// else PostgreSQL. Key locks on MySQL and MariaDB need that middleware:
+// else PostgreSQL, or the server's answer where a query would read differently.
+// Key locks on MySQL and MariaDB need that middleware:
 //
 //	pool, err := txlock.Open("mysql", dsn)
 //	db := sqlx.NewDb(pool, "mysql")

@@ -7,26 +7,43 @@ import (
 	"github.com/jmoiron/sqlx"
 
 	"github.com/txlock/txlock"
+	"github.com/txlock/txlock/internal/adapter"
 	"github.com/txlock/txlock/internal/engine"
+	"github.com/txlock/txlock/internal/sqldriver"
 	"github.com/txlock/txlock/lease"
 )
 
 // Locker is a [txlock.Locker] that hands its functions a *sqlx.Tx. Make one for
 // a database with [New] and share it; it is safe for concurrent use.
 type Locker struct {
-	core  *txlock.Locker
-	db    *sqlx.DB
-	blank sqlx.Tx
+	core *txlock.Locker
+	db   *sqlx.DB
 }
 
 // New returns a Locker on db. A call's options override the defaults.
 func New(db *sqlx.DB, defaults ...txlock.LockerOption) *Locker {
-	if db == nil {
+	if db == nil || db.DB == nil {
 		return &Locker{}
 	}
 	dialect := txlock.Dialect(engine.OfName(db.DriverName()))
-	core := txlock.New(db.DB, append([]txlock.LockerOption{dialect}, defaults...)...)
-	return &Locker{core: core, db: db, blank: blankTx(*db)}
+	return &Locker{adapter.Core.NewLocker(poolOf(db), append([]txlock.LockerOption{dialect}, defaults...)), db}
+}
+
+// poolOf returns db as a pool whose transactions are *sqlx.Tx.
+func poolOf(db *sqlx.DB) *sqldriver.Pool {
+	return sqldriver.NewPool(db.DB, func(wait context.Context) (*sql.Conn, sqldriver.BeginFunc, error) {
+		conn, err := db.Connx(wait)
+		if err != nil {
+			return nil, nil, err
+		}
+		return conn.Conn, func(ctx context.Context, opts *sql.TxOptions) (sqldriver.Transaction, any, error) {
+			tx, err := conn.BeginTxx(ctx, opts)
+			if err != nil {
+				return nil, nil, err
+			}
+			return tx.Tx, tx, nil
+		}, nil
+	})
 }
 
 // inner is nil for a Locker with no database, which the core reports.
@@ -41,23 +58,12 @@ func (l *Locker) inner() *txlock.Locker {
 // panic in fn rolls back. tx has the database's driver name, Mapper and Unsafe
 // setting. See [txlock.Locker.Transact].
 func (l *Locker) Transact(ctx context.Context, key txlock.Key, fn func(ctx context.Context, tx *sqlx.Tx) error, opts ...txlock.TransactOption) error {
-	return l.inner().Transact(ctx, key, l.adapt(fn), opts...)
+	return l.TransactAll(ctx, []txlock.Key{key}, fn, opts...)
 }
 
 // TransactAll is [Locker.Transact] for several keys, taken all or none.
 func (l *Locker) TransactAll(ctx context.Context, keys []txlock.Key, fn func(ctx context.Context, tx *sqlx.Tx) error, opts ...txlock.TransactOption) error {
-	return l.inner().TransactAll(ctx, keys, l.adapt(fn), opts...)
-}
-
-func (l *Locker) adapt(fn func(context.Context, *sqlx.Tx) error) func(context.Context, *sql.Tx) error {
-	if fn == nil {
-		return nil
-	}
-	return func(ctx context.Context, inner *sql.Tx) error {
-		tx := l.blank
-		tx.Tx, tx.Mapper = inner, l.db.Mapper
-		return fn(ctx, &tx)
-	}
+	return adapter.Core.Transact(ctx, l.inner(), keys, adapter.WithHandle(fn), opts)
 }
 
 // Do holds key while fn runs, outside any transaction of fn's. See

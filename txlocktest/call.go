@@ -8,6 +8,7 @@ import (
 	"github.com/DATA-DOG/go-sqlmock"
 
 	"github.com/txlock/txlock"
+	"github.com/txlock/txlock/internal/adapter"
 	"github.com/txlock/txlock/internal/lock"
 )
 
@@ -25,6 +26,11 @@ func (e *Expectation) WillBeBusy() { e.fail(&lock.Failure{Outcome: lock.Busy}) }
 
 // WillTimeOut makes the call fail at once with [txlock.ErrTimeout].
 func (e *Expectation) WillTimeOut() { e.fail(&lock.Failure{Outcome: lock.TimedOut}) }
+
+// WillBeUnavailable makes the call fail with [txlock.ErrUnavailable].
+func (e *Expectation) WillBeUnavailable() {
+	e.fail(&lock.Failure{Unavailable: true, Reason: "the database did not answer"})
+}
 
 // WillDeadlock makes the call fail with [txlock.ErrDeadlock].
 func (e *Expectation) WillDeadlock() {
@@ -63,6 +69,8 @@ func newCall[O txlock.LockerOption](mock sqlmock.Sqlmock, keys []txlock.Key, opt
 			c.timeout = opt
 		case txlock.Dialect:
 			c.dialect = lock.Dialect(opt)
+		case txlock.Limit:
+			c.request.Limit = int(opt)
 		case txlock.LossTimeout:
 			c.lossTimeout = time.Duration(opt)
 		default:
@@ -75,9 +83,12 @@ func newCall[O txlock.LockerOption](mock sqlmock.Sqlmock, keys []txlock.Key, opt
 		if !key.Valid() {
 			panic("txlocktest: an invalid key never reaches the database, so it needs no expectation")
 		}
-		c.request.IDs = append(c.request.IDs, lock.IDOf(key))
+		c.request.IDs = append(c.request.IDs, adapter.Core.ID(key))
 	}
 	c.request.IDs = lock.Sorted(c.request.IDs)
+	if c.request = c.request.On(c.dialect); c.dialect == lock.SQLite {
+		c.request.Limit = 1
+	}
 	c.request.Shared, c.request.Try = c.mode == txlock.Shared, c.timeout <= txlock.NoWait
 	return c
 }

@@ -8,7 +8,6 @@ import (
 	"github.com/DATA-DOG/go-sqlmock"
 
 	"github.com/txlock/txlock"
-	"github.com/txlock/txlock/internal/engine"
 	"github.com/txlock/txlock/internal/lock"
 	"github.com/txlock/txlock/lease"
 )
@@ -20,7 +19,7 @@ import (
 // [lease.Table] and [lease.Dialect] matter. Any sqlmock.New() serves every
 // dialect. No renewal is expected: the first is due after a third of the TTL.
 type LeaseExpectation struct {
-	call  lock.LeaseCall
+	call  leaseCall
 	token *leaseArgument
 	row   []driver.Value
 	exec  *sqlmock.ExpectedExec
@@ -30,7 +29,7 @@ type LeaseExpectation struct {
 // ExpectLeaseLock expects Store.Lock or Store.TryLock. The lease has a fresh
 // token and the fence 1.
 func ExpectLeaseLock(mock sqlmock.Sqlmock, key txlock.Key, opts ...lease.StoreOption) *LeaseExpectation {
-	return expectLease(mock, lock.LeaseAcquire, leaseClaim(key, 0), opts)
+	return expectLease(mock, leaseAcquire, leaseClaim(key, 0), opts)
 }
 
 // ExpectLeaseDo expects Store.Do to take key. Go on with fn's statements and
@@ -43,37 +42,37 @@ func ExpectLeaseDo(mock sqlmock.Sqlmock, key txlock.Key, opts ...lease.StoreOpti
 // statements, and then [ExpectLeaseOnceDone] if fn succeeds or
 // [ExpectLeaseRelease] if it fails. WillBeBusy makes Once skip fn.
 func ExpectLeaseOnce(mock sqlmock.Sqlmock, key txlock.Key, opts ...lease.StoreOption) *LeaseExpectation {
-	return expectLease(mock, lock.LeaseAcquire, leaseClaim(key, time.Hour), opts)
+	return expectLease(mock, leaseAcquire, leaseClaim(key, time.Hour), opts)
 }
 
 // ExpectLeaseOnceDone expects Store.Once to record a successful run.
 func ExpectLeaseOnceDone(mock sqlmock.Sqlmock, key txlock.Key, opts ...lease.StoreOption) *LeaseExpectation {
-	return expectLease(mock, lock.LeaseRelease, leaseClaim(key, time.Hour), opts)
+	return expectLease(mock, leaseRelease, leaseClaim(key, time.Hour), opts)
 }
 
 // ExpectLeaseExtend expects Store.Extend.
 func ExpectLeaseExtend(mock sqlmock.Sqlmock, key txlock.Key, opts ...lease.StoreOption) *LeaseExpectation {
-	return expectLease(mock, lock.LeaseExtend, leaseClaim(key, 0), opts)
+	return expectLease(mock, leaseExtend, leaseClaim(key, 0), opts)
 }
 
 // ExpectLeaseGuard expects Store.Guard, in a transaction that has begun.
 func ExpectLeaseGuard(mock sqlmock.Sqlmock, key txlock.Key, opts ...lease.StoreOption) *LeaseExpectation {
-	return expectLease(mock, lock.LeaseGuard, leaseClaim(key, 0), opts)
+	return expectLease(mock, leaseGuard, leaseClaim(key, 0), opts)
 }
 
 // ExpectLeaseRelease expects Store.Release, or the end of Store.Do.
 func ExpectLeaseRelease(mock sqlmock.Sqlmock, key txlock.Key, opts ...lease.StoreOption) *LeaseExpectation {
-	return expectLease(mock, lock.LeaseRelease, leaseClaim(key, 0), opts)
+	return expectLease(mock, leaseRelease, leaseClaim(key, 0), opts)
 }
 
 // ExpectLeaseMigrate expects Store.Migrate.
 func ExpectLeaseMigrate(mock sqlmock.Sqlmock, opts ...lease.StoreOption) *LeaseExpectation {
-	return expectLease(mock, lock.LeaseMigrate, lock.Claim{}, opts)
+	return expectLease(mock, leaseMigrate, lock.Claim{}, opts)
 }
 
 // ExpectLeasePrune expects Store.Prune, which finds nothing to delete.
 func ExpectLeasePrune(mock sqlmock.Sqlmock, opts ...lease.StoreOption) *LeaseExpectation {
-	return expectLease(mock, lock.LeasePrune, lock.Claim{}, opts)
+	return expectLease(mock, leasePrune, lock.Claim{}, opts)
 }
 
 // ExpectLeaseList expects Store.List, which finds leases.
@@ -82,7 +81,7 @@ func ExpectLeaseList(mock sqlmock.Sqlmock, leases []lease.Info, opts ...lease.St
 	for _, l := range leases {
 		rows.AddRow(lock.IDOf(l.Key).String(), l.Key.String(), l.Fence, l.Acquired.UnixMicro(), l.Expires.UnixMicro())
 	}
-	e := expectLease(mock, lock.LeaseList, lock.Claim{}, opts)
+	e := expectLease(mock, leaseList, lock.Claim{}, opts)
 	e.query.WillReturnRows(rows)
 	return e
 }
@@ -90,7 +89,7 @@ func ExpectLeaseList(mock sqlmock.Sqlmock, leases []lease.Info, opts ...lease.St
 // WithToken makes any other token fail the test; without it, only an empty one
 // does. It panics unless the call takes a token.
 func (e *LeaseExpectation) WithToken(token string) *LeaseExpectation {
-	if e.call != lock.LeaseExtend && e.call != lock.LeaseGuard && e.call != lock.LeaseRelease {
+	if e.call != leaseExtend && e.call != leaseGuard && e.call != leaseRelease {
 		panic("txlocktest: WithToken is for Extend, Guard and Release")
 	}
 	*e.token = leaseArgument{lock.Digest(token), "the token given to WithToken"}
@@ -100,7 +99,7 @@ func (e *LeaseExpectation) WithToken(token string) *LeaseExpectation {
 // WillHaveFence sets the new lease's fence. It panics unless the call takes a
 // lease and fence is positive.
 func (e *LeaseExpectation) WillHaveFence(fence int64) {
-	if e.call != lock.LeaseAcquire || fence <= 0 {
+	if e.call != leaseAcquire || fence <= 0 {
 		panic("txlocktest: WillHaveFence is for Lock, TryLock and Do, and a fence is positive")
 	}
 	e.row[0] = fence
@@ -112,6 +111,11 @@ func (e *LeaseExpectation) WillBeBusy() { e.fail(&lock.Failure{Outcome: lock.Bus
 
 // WillTimeOut makes the call fail at once with [txlock.ErrTimeout].
 func (e *LeaseExpectation) WillTimeOut() { e.fail(&lock.Failure{Outcome: lock.TimedOut}) }
+
+// WillBeUnavailable makes the call fail with [txlock.ErrUnavailable].
+func (e *LeaseExpectation) WillBeUnavailable() {
+	e.fail(&lock.Failure{Unavailable: true, Reason: "the database did not answer"})
+}
 
 // WillBeLost makes the call fail with [txlock.ErrLockLost].
 func (e *LeaseExpectation) WillBeLost() { e.fail(lock.NoLease()) }
@@ -136,7 +140,7 @@ func leaseClaim(key txlock.Key, period time.Duration) lock.Claim {
 }
 
 // expectLease declares the statements of call. The last decides its outcome.
-func expectLease(mock sqlmock.Sqlmock, call lock.LeaseCall, c lock.Claim, opts []lease.StoreOption) *LeaseExpectation {
+func expectLease(mock sqlmock.Sqlmock, call leaseCall, c lock.Claim, opts []lease.StoreOption) *LeaseExpectation {
 	dialect, table := lock.Dialect(dialectOf(mock)), lock.DefaultLeaseTable
 	for _, opt := range opts {
 		switch opt := opt.(type) {
@@ -147,7 +151,7 @@ func expectLease(mock sqlmock.Sqlmock, call lock.LeaseCall, c lock.Claim, opts [
 		}
 	}
 	e := &LeaseExpectation{call: call, token: &leaseArgument{label: "any token that is not empty"}}
-	for _, step := range engine.LeasesFor(dialect, table).Script(call, c) {
+	for _, step := range recordLease(dialect, table, call, c) {
 		args := make([]driver.Value, len(step.Args))
 		for i, arg := range step.Args {
 			switch arg {
@@ -159,11 +163,11 @@ func expectLease(mock sqlmock.Sqlmock, call lock.LeaseCall, c lock.Claim, opts [
 				args[i] = sqlmock.AnyArg()
 			}
 		}
-		e.row, e.exec, e.query = step.Row, nil, nil
-		if step.Row == nil && call != lock.LeaseList {
+		e.row, e.exec, e.query = step.row, nil, nil
+		if step.row == nil && call != leaseList {
 			e.exec = mock.ExpectExec(step.SQL).WithArgs(args...).WillReturnResult(sqlmock.NewResult(0, 1))
 		} else {
-			e.query = mock.ExpectQuery(step.SQL).WithArgs(args...).WillReturnRows(leaseRows(step.Row))
+			e.query = mock.ExpectQuery(step.SQL).WithArgs(args...).WillReturnRows(leaseRows(step.row))
 		}
 	}
 	return e

@@ -14,7 +14,7 @@ import (
 	"github.com/txlock/txlock"
 	"github.com/txlock/txlock/internal/engine/mysql"
 	"github.com/txlock/txlock/internal/lock"
-	"github.com/txlock/txlock/internal/middleware"
+	"github.com/txlock/txlock/internal/sqldriver"
 )
 
 // New returns a mock database behind txlock's middleware, as [txlock.Open]
@@ -37,7 +37,7 @@ func New(dialect txlock.Dialect, matcher ...sqlmock.QueryMatcher) (*sql.DB, sqlm
 	if err != nil {
 		return nil, nil, err
 	}
-	connector := middleware.Wrap(mockConnector{plain, dsn}, lock.Dialect(dialect), txlock.Classify)
+	connector := sqldriver.Wrap(mockConnector{plain, dsn}, lock.Dialect(dialect))
 	return sql.OpenDB(connector), dialectMock{mock, dialect}, nil
 }
 

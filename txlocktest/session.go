@@ -26,8 +26,9 @@ func ExpectDo(mock sqlmock.Sqlmock, key txlock.Key, opts ...txlock.DoOption) *Ex
 // makes Do give [txlock.ErrLockLost] and close its connection, which ends a
 // mock that [New] did not open.
 func ExpectDoRelease(mock sqlmock.Sqlmock, key txlock.Key) *Expectation {
-	id := lock.IDOf(key)
-	return newCall[txlock.Option](mock, []txlock.Key{key}, nil).expectLong(postgres.ReleaseSQL(id), lock.ReleaseTag(id))
+	c := newCall[txlock.Option](mock, []txlock.Key{key}, nil)
+	id := c.request.IDs[0]
+	return c.expectLong(postgres.ReleaseSQL(id), lock.ReleaseTag(id))
 }
 
 // ExpectSessionLock expects Session.Lock or Session.TryLock. It compares the
@@ -40,12 +41,14 @@ func ExpectSessionLock(mock sqlmock.Sqlmock, key txlock.Key, opts ...txlock.Sess
 // ExpectSessionUnlock expects Session.Unlock of a lock that was taken with
 // opts.
 func ExpectSessionUnlock(mock sqlmock.Sqlmock, key txlock.Key, opts ...txlock.SessionOption) *Expectation {
-	c, id := newCall(mock, []txlock.Key{key}, opts), lock.IDOf(key)
+	c := newCall(mock, []txlock.Key{key}, opts)
+	id := c.request.IDs[0]
 	return c.expectLong(postgres.UnlockSQL(id, c.request.Shared), lock.UnlockTag(id, c.request.Shared))
 }
 
 // ExpectSessionUnlockAll expects Session.UnlockAll or Session.Close while the
-// session holds a lock. With none held they send nothing.
+// session holds a lock. With none held they send nothing. A session from
+// SessionOn unlocks each key by itself instead, in the order of Key.Compare.
 func ExpectSessionUnlockAll(mock sqlmock.Sqlmock) *Expectation {
 	return newCall[txlock.Option](mock, nil, nil).expectLong(postgres.UnlockAllSQL, lock.UnlockAllTag)
 }

@@ -44,7 +44,7 @@ func ExpectTransact(mock sqlmock.Sqlmock, key txlock.Key, opts ...txlock.Transac
 func ExpectTransactAll(mock sqlmock.Sqlmock, keys []txlock.Key, opts ...txlock.TransactOption) *Expectation {
 	mock.ExpectBegin()
 	c := newCall(mock, keys, opts)
-	c.request.Owned = true
+	c.request.Owned, c.request.AllowStale = true, false
 	e := c.expectXact()
 	e.cleanUp = func() { mock.ExpectRollback() }
 	return e
@@ -63,10 +63,14 @@ func (c call) expectXact() *Expectation {
 	default:
 	}
 	first := postgres.Attempt(c.request)
-	// The first argument says whether there is a limit, as a deadline would be.
-	args := []driver.Value{sqlmock.AnyArg()}
-	for _, arg := range first.Args[1:] {
-		args = append(args, labelled{arg, c})
+	args := make([]driver.Value, len(first.Args))
+	for i, arg := range first.Args {
+		// The bool says whether there is a limit, as a deadline would be.
+		if _, blocks := arg.(bool); blocks {
+			args[i] = sqlmock.AnyArg()
+		} else {
+			args[i] = labelled{arg, c}
+		}
 	}
 	e := c.expect(first.SQL, args...)
 	e.aborts = c.timeout == txlock.Forever

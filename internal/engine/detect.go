@@ -2,35 +2,13 @@ package engine
 
 import (
 	"context"
-	"database/sql"
-	"reflect"
+	"fmt"
 	"strings"
 
+	"github.com/txlock/txlock/internal/driver"
 	"github.com/txlock/txlock/internal/engine/mysql"
 	"github.com/txlock/txlock/internal/lock"
 )
-
-// packages maps the drivers' import paths to their families.
-var packages = map[string]lock.Dialect{
-	"github.com/jackc/pgx/v5/stdlib": lock.Postgres,
-	"github.com/lib/pq":              lock.Postgres,
-	"github.com/go-sql-driver/mysql": lock.MySQL,
-	"modernc.org/sqlite":             lock.SQLite,
-	"github.com/mattn/go-sqlite3":    lock.SQLite,
-}
-
-// OfDriver returns the family of a supported driver or of one of its
-// connections, and zero for any other value, such as a wrapper.
-func OfDriver(v any) lock.Dialect {
-	t := reflect.TypeOf(v)
-	if t == nil {
-		return 0
-	}
-	if t.Kind() == reflect.Pointer {
-		t = t.Elem()
-	}
-	return packages[t.PkgPath()]
-}
 
 // OfName returns the family that the name of a database/sql driver or of a
 // GORM dialector stands for, or zero.
@@ -46,26 +24,12 @@ func OfName(name string) lock.Dialect {
 	return 0
 }
 
-// OfDB returns the family of db: from its driver, else from the middleware,
-// else PostgreSQL. With an error the answer is only a guess, not to be kept.
-func OfDB(ctx context.Context, db *sql.DB) (lock.Dialect, error) {
-	if d := OfDriver(db.Driver()); d != 0 {
-		return d, nil
-	}
-	call := &lock.Call{Context: ctx}
-	err := db.PingContext(call)
-	if call.Actual != 0 {
-		return call.Actual, nil
-	}
-	return lock.Postgres, err
-}
-
 const versionSQL = "SELECT version()"
 
 // Probe asks the server which engine it is. It opens no snapshot on MySQL and
 // leaves a transaction usable on every engine.
-func Probe(ctx context.Context, conn lock.Conn) (lock.Dialect, error) {
-	version, err := conn.Text(ctx, versionSQL)
+func Probe(ctx context.Context, q driver.Querier) (lock.Dialect, error) {
+	version, err := driver.Text(ctx, q, versionSQL)
 	switch {
 	case err != nil:
 		// SQLite has no such function, and says so in an error of its own.
@@ -79,4 +43,29 @@ func Probe(ctx context.Context, conn lock.Conn) (lock.Dialect, error) {
 		return 0, &lock.Failure{Outcome: lock.Unsupported, Reason: "the server is not PostgreSQL, MySQL, MariaDB or SQLite"}
 	}
 	return mysql.Flavour(version), nil
+}
+
+// CheckDialect replaces err if it shows that the statements were written for
+// another engine than the one that answered.
+func CheckDialect(written lock.Dialect, err error) error {
+	// The middleware's refusal quotes the error of an earlier statement.
+	if err == nil || lock.Explained(err) || lock.Is(err, lock.Unsupported) {
+		return err
+	}
+	f, actual := Classify(err)
+	if f == nil || written == 0 || actual == written.Family() {
+		return err
+	}
+	wrong := WrongDialect(written, actual)
+	wrong.Aborted, wrong.Err = f.Aborted, f.Err
+	return wrong
+}
+
+// WrongDialect returns the failure of a call that was written for another engine.
+func WrongDialect(written, actual lock.Dialect) *lock.Failure {
+	fix := "pass txlock." + actual.String()
+	if actual.Family() == lock.MySQL {
+		fix += ` and open the database with txlock.Open("mysql", dsn)`
+	}
+	return &lock.Failure{Outcome: lock.Unsupported, Reason: fmt.Sprintf("the database is %v, not %v; %s", actual, written, fix)}
 }

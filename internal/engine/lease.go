@@ -2,8 +2,8 @@ package engine
 
 import (
 	"context"
-	"database/sql"
 
+	"github.com/txlock/txlock/internal/driver"
 	"github.com/txlock/txlock/internal/engine/mysql"
 	"github.com/txlock/txlock/internal/engine/postgres"
 	"github.com/txlock/txlock/internal/engine/sqlite"
@@ -19,38 +19,36 @@ type Leases interface {
 	// Schema returns the statement that creates the table.
 	Schema() string
 	// Create runs Schema, and Check fails unless the table has its columns.
-	Create(ctx context.Context, db *sql.DB) error
-	Check(ctx context.Context, db *sql.DB) error
+	Create(ctx context.Context, db driver.Pool) error
+	Check(ctx context.Context, db driver.Pool) error
 
 	// Acquire returns the new lease's fence, or [lock.ErrHeld] or
 	// [lock.ErrRowLocked]. It never waits for a guard, and is safe to repeat.
-	Acquire(ctx context.Context, db *sql.DB, c lock.Claim) (int64, error)
+	Acquire(ctx context.Context, db driver.Pool, c lock.Claim) (int64, error)
 	// Extend makes the lease last for at least c.TTL from the end of any wait.
 	// It gives [lock.ErrRowLocked] only while the lease is c's.
-	Extend(ctx context.Context, db *sql.DB, c lock.Claim) error
+	Extend(ctx context.Context, db driver.Pool, c lock.Claim) error
 	// Release ends the lease, and with a period records a run. It gives
 	// [lock.ErrRowLocked] as Extend does.
-	Release(ctx context.Context, db *sql.DB, c lock.Claim) error
+	Release(ctx context.Context, db driver.Pool, c lock.Claim) error
 	// Guard fails unless the lease is c's, and keeps Acquire and Release from
 	// it until tx ends. Where the snapshot leaves a doubt it gives [lock.Stale]
 	// or [lock.ErrSeemsExpired].
-	Guard(ctx context.Context, tx lock.Handle, c lock.Claim) error
+	Guard(ctx context.Context, tx driver.Querier, c lock.Claim) error
 	// Holds reports whether the lease is c's, and locks nothing.
-	Holds(ctx context.Context, db *sql.DB, c lock.Claim) (bool, error)
+	Holds(ctx context.Context, db driver.Pool, c lock.Claim) (bool, error)
 
 	// List returns the live leases.
-	List(ctx context.Context, db *sql.DB) ([]lock.LeaseRow, error)
+	List(ctx context.Context, db driver.Pool) ([]lock.LeaseRow, error)
 	// RaiseFloor lifts the floor to the highest fence of the rows that are of
 	// no more use, and returns that fence, or 0.
-	RaiseFloor(ctx context.Context, db *sql.DB) (int64, error)
+	RaiseFloor(ctx context.Context, db driver.Pool) (int64, error)
 	// Prune deletes at most limit of those rows, unlocked and not above floor.
-	Prune(ctx context.Context, db *sql.DB, floor, limit int64) (int64, error)
+	Prune(ctx context.Context, db driver.Pool, floor, limit int64) (int64, error)
 
 	// Explain turns a driver's error into [lock.ErrAgain] or a [*lock.Failure]
 	// where it can, and otherwise returns it as it is.
 	Explain(err error) error
-	// Script returns what a call that succeeds sends, for txlocktest.
-	Script(call lock.LeaseCall, c lock.Claim) []lock.Step
 }
 
 // LeasesFor returns the table of that name in d, which must be one of the four

@@ -46,7 +46,8 @@ func RowsNeedFlavour(r lock.Rows) bool { return mysql.RowsNeedFlavour(r) }
 func ClassifyRows(err error, r lock.Rows) *lock.Failure {
 	f, family := Classify(err)
 	if reported := lock.FailureOf(err); reported != nil {
-		f = new(*reported)
+		copied := *reported
+		f = &copied
 	}
 	if f != nil && f.Outcome == lock.Failed && errors.Is(err, context.DeadlineExceeded) {
 		f.Outcome = lock.TimedOut

@@ -1,26 +1,35 @@
 package lock
 
-import (
-	"reflect"
-	"strings"
-)
+import "reflect"
 
-// ErrorField returns a field of the first error in err's tree whose type is a
-// struct from a package with pkg in its path. Some drivers expose their codes
-// only as fields, and the core may not import them.
-func ErrorField(err error, pkg, name string) (reflect.Value, bool) {
-	if v := reflect.Indirect(reflect.ValueOf(err)); v.Kind() == reflect.Struct && strings.Contains(v.Type().PkgPath(), pkg) {
-		if field := v.FieldByName(name); field.IsValid() {
-			return field, true
-		}
+// TypeOf returns the import path and the name of v's type, or of the type that
+// v points to.
+func TypeOf(v any) (path, name string) {
+	t := reflect.TypeOf(v)
+	if t == nil {
+		return "", ""
+	}
+	if t.Kind() == reflect.Pointer {
+		t = t.Elem()
+	}
+	return t.PkgPath(), t.Name()
+}
+
+// DriverError returns the value of the first error in err's tree whose type
+// isDrivers accepts. Some drivers expose their codes only as fields, and the
+// core may not import them.
+func DriverError(err error, isDrivers func(path, name string) bool) (reflect.Value, bool) {
+	if isDrivers(TypeOf(err)) {
+		v := reflect.Indirect(reflect.ValueOf(err))
+		return v, v.IsValid()
 	}
 	switch err := err.(type) { //nolint:errorlint // This is the walk down the tree.
 	case interface{ Unwrap() error }:
-		return ErrorField(err.Unwrap(), pkg, name)
+		return DriverError(err.Unwrap(), isDrivers)
 	case interface{ Unwrap() []error }:
 		for _, inner := range err.Unwrap() {
-			if field, ok := ErrorField(inner, pkg, name); ok {
-				return field, true
+			if v, ok := DriverError(inner, isDrivers); ok {
+				return v, true
 			}
 		}
 	}

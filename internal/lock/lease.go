@@ -1,8 +1,8 @@
 package lock
 
 import (
-	"context"
-	"database/sql"
+	"crypto/sha256"
+	"encoding/hex"
 	"errors"
 	"strings"
 	"sync/atomic"
@@ -22,6 +22,17 @@ var (
 	// that the snapshot may hide a renewal.
 	ErrSeemsExpired = errors.New("the lease has expired in this transaction's snapshot")
 )
+
+// DefaultLeaseTable is the table of a store that names none.
+const DefaultLeaseTable = "txlock_leases"
+
+// Digest returns what the lease table stores for token. Lower-case hex of a
+// fixed length compares exactly in every collation, and is of no use to
+// someone who reads the table or the server's log.
+func Digest(token string) string {
+	sum := sha256.Sum256([]byte(token))
+	return hex.EncodeToString(sum[:])
+}
 
 // Claim is a caller's side of a statement about one lease.
 type Claim struct {
@@ -53,14 +64,6 @@ func (c Claim) Verb(plain string) string {
 	return plain
 }
 
-// Ceil returns d in units, rounded up so that nothing ends early.
-func Ceil(d, unit time.Duration) int64 {
-	if d <= 0 {
-		return 0
-	}
-	return int64((d-1)/unit) + 1
-}
-
 // LeaseRow is a live lease in a listing. Its times are Unix microseconds.
 type LeaseRow struct {
 	Key, Name                string
@@ -84,39 +87,6 @@ func (t LeaseTable) In(text string) string { return strings.ReplaceAll(text, "{t
 // tag has a digest of the name, which may not be one.
 func (t LeaseTable) Statement(verb, text string, args ...any) Statement {
 	return Statement{SQL: `/* \Q */ ` + t.In(text) + ` -- \E|txlock:lease-` + verb + ":" + Digest(string(t))[:8] + ";", Args: args}
-}
-
-// Changed runs s and returns its row count.
-func Changed(ctx context.Context, h Handle, s Statement) (int64, error) {
-	return SQL(h).Exec(ctx, s.SQL, s.Args...)
-}
-
-// ScanRow runs s and scans its first row.
-func ScanRow(ctx context.Context, h Handle, s Statement, dest ...any) error {
-	return h.QueryRowContext(ctx, s.SQL, s.Args...).Scan(dest...)
-}
-
-// Querier is a *sql.DB or a *sql.Conn.
-type Querier interface {
-	QueryContext(ctx context.Context, query string, args ...any) (*sql.Rows, error)
-}
-
-// ScanLeases runs s, which selects the fields of a [LeaseRow].
-func ScanLeases(ctx context.Context, q Querier, s Statement) ([]LeaseRow, error) {
-	rows, err := q.QueryContext(ctx, s.SQL, s.Args...)
-	if err != nil {
-		return nil, err
-	}
-	defer rows.Close()
-	var leases []LeaseRow
-	for rows.Next() {
-		var r LeaseRow
-		if err := rows.Scan(&r.Key, &r.Name, &r.Fence, &r.Acquired, &r.Expires); err != nil {
-			return nil, err
-		}
-		leases = append(leases, r)
-	}
-	return leases, rows.Err()
 }
 
 // NoLease returns the failure of a token that holds no live lease.

@@ -1,89 +1,18 @@
 // Package lock describes a lock request and its outcome. It is the vocabulary
-// that the core, the engines and the driver middleware share, and it imports
-// none of them.
+// that the core, the engines and the drivers share, and it imports none of them.
 package lock
 
 import (
-	"cmp"
-	"slices"
-	"strconv"
-	"strings"
+	"context"
 	"time"
 )
-
-// ID is a lock's identity: one 64-bit number, or two 32-bit numbers packed
-// into one. The two spaces are apart.
-type ID struct {
-	N    int64
-	Pair bool
-}
-
-// PairID returns the identity of the pair (a, b).
-func PairID(a, b int32) ID {
-	return ID{N: int64(a)<<32 | int64(b)&0xffffffff, Pair: true}
-}
-
-// Numbers is the part of txlock.Key that gives its identity.
-type Numbers interface {
-	ID() (int64, bool)
-	Pair() (a, b int32, ok bool)
-}
-
-// IDOf returns the identity of key.
-func IDOf(key Numbers) ID {
-	if a, b, ok := key.Pair(); ok {
-		return PairID(a, b)
-	}
-	n, _ := key.ID()
-	return ID{N: n}
-}
-
-// ParseID is the inverse of [ID.String].
-func ParseID(s string) (ID, bool) {
-	first, second, pair := strings.Cut(s, ",")
-	if !pair {
-		n, err := strconv.ParseInt(s, 10, 64)
-		return ID{N: n}, err == nil
-	}
-	a, errA := strconv.ParseInt(first, 10, 32)
-	b, errB := strconv.ParseInt(second, 10, 32)
-	return PairID(int32(a), int32(b)), errA == nil && errB == nil
-}
-
-// Halves returns the two numbers of a pair.
-func (id ID) Halves() (a, b int32) {
-	return int32(id.N >> 32), int32(id.N)
-}
-
-// String returns "42" or "1,2". The form is frozen: it is part of MySQL's
-// lock names and of the lease table.
-func (id ID) String() string {
-	if !id.Pair {
-		return strconv.FormatInt(id.N, 10)
-	}
-	a, b := id.Halves()
-	return strconv.Itoa(int(a)) + "," + strconv.Itoa(int(b))
-}
-
-// Compare gives the frozen order in which locks are taken: single numbers
-// ascending, then pairs ascending.
-func (id ID) Compare(other ID) int {
-	switch {
-	case id.Pair && other.Pair:
-		a, b := id.Halves()
-		c, d := other.Halves()
-		return cmp.Or(cmp.Compare(a, c), cmp.Compare(b, d))
-	case id.Pair:
-		return 1
-	case other.Pair:
-		return -1
-	}
-	return cmp.Compare(id.N, other.N)
-}
 
 // MaxWait is the longest limit that a request may carry. The servers count
 // timeouts in 32-bit milliseconds.
 const MaxWait = 24 * 24 * time.Hour
+
+// Grace is how long past a limit the server may take to answer.
+const Grace = 2 * time.Second
 
 // DefaultLossTimeout is how long a hold may go unproven unless told otherwise.
 const DefaultLossTimeout = 4 * time.Second
@@ -100,20 +29,45 @@ type Request struct {
 	Until      time.Time // when to stop waiting; zero for never
 	AllowStale bool      // accept a snapshot that is older than the lock
 	Owned      bool      // the library began the transaction, and it is still empty
+	Limit      int       // above 1, any one of that many slots of the only key will do
+	Pacer      Pacer     // nil if the request may wait at the server as it likes
 }
 
-// Sorted sorts ids in place and drops the duplicates.
-func Sorted(ids []ID) []ID {
-	slices.SortFunc(ids, ID.Compare)
-	return slices.Compact(ids)
+// Pacer lets the scheduler decide how long a request waits at the server.
+type Pacer interface {
+	// Busy is told that the request holds the keys before the i-th, and that
+	// another session has that one. It returns when the wait for it must end,
+	// which may be at once.
+	Busy(ctx context.Context, i int) time.Time
 }
 
-// Overlap reports whether any of some is in sorted.
-func Overlap(some, sorted []ID) bool {
-	return slices.ContainsFunc(some, func(id ID) bool {
-		_, found := slices.BinarySearchFunc(sorted, id, ID.Compare)
-		return found
-	})
+// On returns r with the keys as d knows them.
+func (r Request) On(d Dialect) Request {
+	if len(r.IDs) == 0 {
+		return r
+	}
+	// MySQL names come last.
+	if last := r.IDs[len(r.IDs)-1]; last.On(d) != last {
+		ids := make([]ID, len(r.IDs))
+		for i, id := range r.IDs {
+			ids[i] = id.On(d)
+		}
+		r.IDs = Sorted(ids)
+	}
+	return r
+}
+
+// WaitFor returns the request to wait for r's i-th key, which is busy. If the
+// result is [Request.Spent] the engine must give up instead.
+func (r Request) WaitFor(ctx context.Context, i int) Request {
+	wait := r
+	wait.IDs, wait.Pacer = r.IDs[i:i+1], nil
+	if r.Pacer != nil && !r.Try {
+		if end := r.Pacer.Busy(ctx, i); r.Until.IsZero() || end.Before(r.Until) {
+			wait.Until = end
+		}
+	}
+	return wait
 }
 
 // Blocks reports whether r waits without a limit.
@@ -130,7 +84,7 @@ func (r Request) Millis() int64 {
 	if r.Try {
 		return 1
 	}
-	return max(1, int64((time.Until(r.Until)+time.Millisecond-1)/time.Millisecond))
+	return max(1, Ceil(time.Until(r.Until), time.Millisecond))
 }
 
 // GaveUp returns the failure of a request that met a holder.
@@ -139,6 +93,14 @@ func (r Request) GaveUp(cause error) *Failure {
 		return &Failure{Outcome: Busy, Err: cause}
 	}
 	return &Failure{Outcome: TimedOut, Err: cause}
+}
+
+// Ceil returns d in units, rounded up so that nothing ends early.
+func Ceil(d, unit time.Duration) int64 {
+	if d <= 0 {
+		return 0
+	}
+	return int64((d-1)/unit) + 1
 }
 
 // Holder is a session that holds a lock or waits for it.

@@ -1,6 +1,10 @@
 package lock
 
-import "strings"
+import (
+	"encoding/hex"
+	"strconv"
+	"strings"
+)
 
 // TagPrefix opens the comment that closes a locking statement.
 //
@@ -25,18 +29,30 @@ func Tag(call string, shared bool, ids ...ID) string {
 	}
 	for _, id := range ids {
 		b.WriteByte(':')
-		b.WriteString(id.String())
+		b.WriteString(id.tag())
 	}
 	b.WriteByte(';')
 	return b.String()
 }
 
+// tag names id in a tag. Hex keeps a MySQL name from ending the comment.
+func (id ID) tag() string {
+	if id.MySQLName != "" {
+		return "x" + hex.EncodeToString([]byte(id.MySQLName))
+	}
+	return id.String()
+}
+
 // Verb names r in a tag.
 func (r Request) Verb() string {
+	verb := "lock"
 	if r.Try {
-		return "try"
+		verb = "try"
 	}
-	return "lock"
+	if r.Limit > 1 {
+		verb += "-one-of-" + strconv.Itoa(r.Limit)
+	}
+	return verb
 }
 
 // XactTag returns the tag of a transaction lock that does not bind its keys.
@@ -53,7 +69,7 @@ func (r Request) HoldTag() string { return Tag("do-"+r.Verb(), r.Shared, r.IDs..
 func UnlockTag(id ID, shared bool) string { return Tag("unlock", shared, id) }
 
 // ReleaseTag returns the tag of the release of Do.
-func ReleaseTag(id ID) string { return TagPrefix + "release:" + id.String() + ";" }
+func ReleaseTag(id ID) string { return TagPrefix + "release:" + id.tag() + ";" }
 
 // UnlockAllTag is the tag of the release of all of a session's locks.
 const UnlockAllTag = TagPrefix + "unlock-all;"

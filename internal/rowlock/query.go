@@ -9,46 +9,56 @@ import (
 	"github.com/txlock/txlock"
 	"github.com/txlock/txlock/internal/engine"
 	"github.com/txlock/txlock/internal/lock"
+	"github.com/txlock/txlock/internal/sqldriver"
 	"github.com/txlock/txlock/internal/sqltext"
 )
 
 // Query has send run a user's own query in tx, with l added. The dialect comes
-// from driverName, else from the middleware, else it is PostgreSQL.
+// from driverName, else from the middleware, else it is PostgreSQL if the query
+// reads the same on every engine. Otherwise the server is asked.
 func (l Lock) Query(ctx context.Context, tx txlock.Tx, driverName, query string, send func(context.Context, string) error) error {
 	d := engine.OfName(driverName)
 	if strings.EqualFold(driverName, lock.MariaDB.String()) {
 		d = lock.MariaDB
 	}
-	if d == 0 {
-		// Asking first would cost PostgreSQL a round trip. The middleware holds
-		// back a query that is written for another engine.
-		call := &lock.Call{Context: ctx, Guess: lock.Postgres}
-		locking, err := l.Statement(query, call.Guess)
-		if err == nil {
-			if err = l.send(call, tx, call.Guess, locking, send); !call.Misdirected() {
-				return err
-			}
+	inner := sqldriver.TxOf(tx, d)
+	if d == 0 && !l.readsAlike(query) {
+		inner.Dialect(ctx)
+	}
+	var result error
+	err := inner.Run(ctx, func(ctx context.Context, d lock.Dialect) error {
+		if d == lock.MySQL && l.NeedsFlavour() {
+			d = inner.Dialect(ctx)
 		}
-		if d = call.Actual; d == 0 {
-			d = Ask(ctx, tx, call.Guess)
+		var locking string
+		if locking, result = l.Statement(query, d); result == nil {
+			result = l.send(ctx, tx, d, locking, send)
 		}
-	}
-	if d == lock.MySQL && l.NeedsFlavour() {
-		d = Ask(ctx, tx, d)
-	}
-	locking, err := l.Statement(query, d)
-	if err != nil {
-		return err
-	}
-	return l.send(ctx, tx, d, locking, send)
+		return nil
+	})
+	return cmp.Or(txlock.Classify(err), result)
+}
+
+// readsAlike reports whether PostgreSQL's locking form of query would lock the
+// same rows on MySQL, or else fail there.
+func (l Lock) readsAlike(query string) bool {
+	postgres, err := l.body(query, lock.Postgres)
+	mysql, mysqlErr := l.body(query, lock.MySQL)
+	return err == nil && mysqlErr == nil && postgres == mysql
 }
 
 // Ask returns the exact dialect, from the middleware if there is one, else from
 // the server. If that fails it returns guess, and the query will say why.
 func Ask(ctx context.Context, tx txlock.Tx, guess lock.Dialect) lock.Dialect {
-	call := &lock.Call{Context: ctx, Flavour: true}
-	probed, _ := engine.Probe(call, lock.SQL(tx))
-	return cmp.Or(call.Actual, probed, guess)
+	return sqldriver.TxOf(tx, guess).Dialect(ctx)
+}
+
+func (l Lock) body(query string, d lock.Dialect) (string, error) {
+	body, err := sqltext.Lockable(query, d, l.Of)
+	if err == nil && l.NoWait {
+		err = sqltext.NoWaitProblem(body, d)
+	}
+	return body, err
 }
 
 // Statement returns query with l added, or why that would not lock its rows.
@@ -57,10 +67,7 @@ func (l Lock) Statement(query string, d lock.Dialect) (string, error) {
 	if err != nil {
 		return "", err
 	}
-	body, err := sqltext.Lockable(query, d, l.Of)
-	if err == nil && l.NoWait {
-		err = sqltext.NoWaitProblem(body, d)
-	}
+	body, err := l.body(query, d)
 	if err != nil {
 		return "", txlock.Classify(err)
 	}

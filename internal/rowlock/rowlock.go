@@ -1,5 +1,5 @@
 // Package rowlock is what the sqlx and GORM adapters share of row locks: the
-// clause, its errors, SQLite's stand-in for it, and Claim's transaction.
+// clause, its errors, SQLite's stand-in for it, and Claim.
 package rowlock
 
 import (
@@ -15,6 +15,7 @@ import (
 	"github.com/txlock/txlock"
 	"github.com/txlock/txlock/internal/engine"
 	"github.com/txlock/txlock/internal/lock"
+	"github.com/txlock/txlock/internal/sqldriver"
 )
 
 // Strength says whom a row lock excludes.
@@ -148,16 +149,9 @@ func (l Lock) Prepare(ctx context.Context, tx txlock.Tx, d lock.Dialect) error {
 // unstarted returns the error of a call whose context has ended already.
 func unstarted(ctx context.Context) error {
 	if err := ctx.Err(); err != nil {
-		return txlock.Classify(interrupted(err))
+		return txlock.Classify(lock.Interrupted(err))
 	}
 	return nil
-}
-
-func interrupted(err error) *lock.Failure {
-	if errors.Is(err, context.DeadlineExceeded) {
-		return &lock.Failure{Outcome: lock.TimedOut, Err: err}
-	}
-	return &lock.Failure{Err: err}
 }
 
 // Explain adds txlock's sentinels to an error of the query that carried l in tx.
@@ -171,8 +165,8 @@ func (l Lock) Explain(ctx context.Context, tx txlock.Tx, err error) error {
 		if !errors.Is(err, cause) { // lib/pq has an error of its own for this.
 			err = fmt.Errorf("%w: %w", cause, err)
 		}
-		f := interrupted(err)
-		f.Aborted = !engine.Survived(ctx, lock.SQL(tx))
+		f := lock.Interrupted(err)
+		f.Aborted = !engine.Survived(ctx, sqldriver.TxOf(tx, 0))
 		err = f
 	}
 	f := engine.ClassifyRows(err, lock.Rows(l))
@@ -182,7 +176,7 @@ func (l Lock) Explain(ctx context.Context, tx txlock.Tx, err error) error {
 		return fmt.Errorf("%w: %w", txlock.ErrNoTransaction, err)
 	case errors.Is(err, context.Canceled), errors.Is(err, context.DeadlineExceeded), errors.Is(err, driver.ErrBadConn):
 		// The drivers interrupt a query by closing its connection.
-		f = interrupted(err)
+		f = lock.Interrupted(err)
 		f.Aborted = true
 	default:
 		return err

@@ -2,10 +2,10 @@ package mysql
 
 import (
 	"context"
-	"database/sql"
 	"strconv"
 	"time"
 
+	"github.com/txlock/txlock/internal/driver"
 	"github.com/txlock/txlock/internal/lock"
 )
 
@@ -35,16 +35,15 @@ WHERE STATE = 'User lock' AND BINARY DB = BINARY DATABASE() AND INFO LIKE '%GET\
 )
 
 // Locks lists txlock's named locks in the current database.
-func (Engine) Locks(ctx context.Context, db *sql.DB) ([]lock.Holder, error) {
-	conn := lock.SQL(db)
-	version, err := conn.Text(ctx, versionSQL)
+func (Engine) Locks(ctx context.Context, db driver.Pool) ([]lock.Holder, error) {
+	version, err := driver.Text(ctx, db, versionSQL)
 	if err != nil {
 		return nil, err
 	}
 	query := mariaDBLocksSQL
 	if Flavour(version) == lock.MySQL {
 		query = mysqlLocksSQL
-		on, err := number(ctx, conn, instrumentedSQL)
+		on, err := number(ctx, db, instrumentedSQL)
 		if err != nil {
 			return nil, explainHidden(err)
 		}
@@ -70,29 +69,25 @@ func (Engine) Locks(ctx context.Context, db *sql.DB) ([]lock.Holder, error) {
 	return holders, nil
 }
 
-func scanHolders(ctx context.Context, db *sql.DB, query string) ([]lock.Holder, error) {
-	rows, err := db.QueryContext(ctx, query)
-	if err != nil {
-		return nil, err
-	}
-	defer rows.Close()
+func scanHolders(ctx context.Context, db driver.Pool, query string) ([]lock.Holder, error) {
 	var holders []lock.Holder
-	for rows.Next() {
+	err := db.Query(ctx, lock.Statement{SQL: query}, func(row driver.Row) error {
 		var (
 			h      lock.Holder
 			key    string
 			millis float64
 			ours   bool
 		)
-		if err := rows.Scan(&key, &h.Granted, &h.PID, &h.User, &h.Application, &millis); err != nil {
-			return nil, err
+		if err := row.Scan(&key, &h.Granted, &h.PID, &h.User, &h.Application, &millis); err != nil {
+			return err
 		}
 		h.Waited = time.Duration(millis * float64(time.Millisecond))
 		if h.ID, ours = lock.ParseID(key); ours {
 			holders = append(holders, h)
 		}
-	}
-	return holders, rows.Err()
+		return nil
+	})
+	return holders, err
 }
 
 // explainHidden names what the server needs before it shows its locks.
@@ -112,14 +107,19 @@ func explainHidden(err error) error {
 }
 
 // Holders returns the connection that holds id, of which only the id is known.
-func (Engine) Holders(ctx context.Context, db *sql.DB, id lock.ID) ([]lock.Holder, error) {
-	text, err := lock.SQL(db).Text(ctx, "SELECT IS_USED_LOCK("+Name(id)+")")
+func (Engine) Holders(ctx context.Context, db driver.Pool, id lock.ID) ([]lock.Holder, error) {
+	text, err := driver.Text(ctx, db, "SELECT IS_USED_LOCK("+Name(id)+")")
 	if err != nil || text == "" {
-		return nil, err
+		return nil, explainName(err)
 	}
 	pid, err := strconv.ParseInt(text, 10, 64)
 	if err != nil {
 		return nil, err
 	}
 	return []lock.Holder{{ID: id, Granted: true, PID: pid}}, nil
+}
+
+// Identify names the server, and the session that holds id there.
+func (Engine) Identify(ctx context.Context, q driver.Querier, id lock.ID) (string, error) {
+	return driver.Text(ctx, q, "SELECT CONCAT(@@hostname, ' ', @@port, ' ', @@server_id, ' ', @@datadir, ' ', IS_USED_LOCK("+Name(id)+"))")
 }

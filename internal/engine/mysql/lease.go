@@ -3,10 +3,9 @@ package mysql
 import (
 	"cmp"
 	"context"
-	"database/sql"
-	"database/sql/driver"
 	"time"
 
+	"github.com/txlock/txlock/internal/driver"
 	"github.com/txlock/txlock/internal/lock"
 )
 
@@ -36,17 +35,15 @@ const (
 	leaseLive   = `token_hash <> '' AND expires_at > UTC_TIMESTAMP(6)`
 	leaseExpiry = leaseNow + ` + INTERVAL ? MICROSECOND`
 	leaseMine   = `lock_key = ? AND token_hash = ? AND (? OR expires_at > UTC_TIMESTAMP(6))`
-	// read_only is a number on some servers and a word on others.
-	leaseReadOnly = `(CONCAT(@@global.read_only) NOT IN ('0', 'OFF'))`
 	// With autocommit off a write would seem to succeed, and never commit.
-	leaseWritable = ` AND @@autocommit AND NOT ` + leaseReadOnly
+	leaseWritable = ` AND @@autocommit AND NOT ` + isReadOnly
 
 	leaseIfUnlocked = leaseInsert + `(lock_key) SELECT found FROM (SELECT lock_key AS found FROM {table} WHERE `
 	leaseThenSet    = leaseWritable + ` LIMIT 1 FOR UPDATE SKIP LOCKED) AS unlocked ON DUPLICATE KEY UPDATE `
 )
 
 const leaseLookSQL = `SELECT COALESCE(fence, 0), COALESCE(token_hash = ?, 0), COALESCE(token_hash <> '', 0), COALESCE(` + leaseLive + `, 0),
-	COALESCE(next_run_at > UTC_TIMESTAMP(6), 0), @@autocommit + 0, ` + leaseReadOnly + `
+	COALESCE(next_run_at > UTC_TIMESTAMP(6), 0), @@autocommit + 0, ` + isReadOnly + `
 FROM (SELECT 1) AS one LEFT JOIN {table} ON lock_key = ?`
 
 // leaseView is a key's row as last committed. Its fence is 0 if there is none.
@@ -59,9 +56,9 @@ func (l Leases) looking(verb string, c lock.Claim) lock.Statement {
 	return l.table.Statement(verb, leaseLookSQL, c.Digest, c.Key)
 }
 
-func (l Leases) look(ctx context.Context, db *sql.DB, verb string, c lock.Claim) (v leaseView, err error) {
+func (l Leases) look(ctx context.Context, db driver.Pool, verb string, c lock.Claim) (v leaseView, err error) {
 	var autocommit, readOnly bool
-	switch err := lock.ScanRow(ctx, db, l.looking(verb, c), &v.fence, &v.mine, &v.unreleased, &v.live, &v.early, &autocommit, &readOnly); {
+	switch err := db.ScanRow(ctx, l.looking(verb, c), &v.fence, &v.mine, &v.unreleased, &v.live, &v.early, &autocommit, &readOnly); {
 	case err != nil:
 		return v, err
 	case readOnly:
@@ -77,7 +74,7 @@ const leaseTakeSQL = leaseIfUnlocked + `lock_key = ? AND fence = ? AND NOT (` + 
 	leaseThenSet + `name = ?, token_hash = ?, fence = fence + 1, acquired_at = ` + leaseNow + `, expires_at = ` + leaseExpiry
 
 // Acquire reads the row, and writes it if it is free.
-func (l Leases) Acquire(ctx context.Context, db *sql.DB, c lock.Claim) (int64, error) {
+func (l Leases) Acquire(ctx context.Context, db driver.Pool, c lock.Claim) (int64, error) {
 	v, err := l.look(ctx, db, c.Verb("acquire"), c)
 	switch {
 	case err != nil:
@@ -89,7 +86,7 @@ func (l Leases) Acquire(ctx context.Context, db *sql.DB, c lock.Claim) (int64, e
 	case v.fence == 0:
 		return l.add(ctx, db, c)
 	}
-	rows, err := lock.Changed(ctx, db, l.table.Statement("take", leaseTakeSQL, c.Key, v.fence, c.Period > 0, c.Name, c.Digest, lock.Ceil(c.TTL, time.Microsecond)))
+	rows, err := driver.Run(ctx, db, l.table.Statement("take", leaseTakeSQL, c.Key, v.fence, c.Period > 0, c.Name, c.Digest, lock.Ceil(c.TTL, time.Microsecond)))
 	switch {
 	case err != nil || rows > 0:
 		return v.fence + 1, err
@@ -102,18 +99,21 @@ func (l Leases) Acquire(ctx context.Context, db *sql.DB, c lock.Claim) (int64, e
 const leaseAddSQL = leaseInsert + `(lock_key, name, token_hash, fence, acquired_at, expires_at)
 SELECT ?, ?, ?, LAST_INSERT_ID(fence + 1), ` + leaseNow + `, ` + leaseExpiry + ` FROM {table} WHERE lock_key = 'floor' LOCK IN SHARE MODE`
 
+const addedFenceSQL = `SELECT LAST_INSERT_ID()`
+
 // add inserts a key's first row. No INSERT can skip the gap lock that a guard
 // of a missing key leaves, so its wait is cut short.
-func (l Leases) add(ctx context.Context, db *sql.DB, c lock.Claim) (int64, error) {
-	return withLockWait(ctx, db, shortestLockWait, func(conn *sql.Conn) (int64, error) {
-		s := l.table.Statement("add", leaseAddSQL, c.Key, c.Name, c.Digest, lock.Ceil(c.TTL, time.Microsecond))
-		result, err := conn.ExecContext(ctx, s.SQL, s.Args...)
-		if Number(err) == errDuplicateEntry {
+func (l Leases) add(ctx context.Context, db driver.Pool, c lock.Claim) (int64, error) {
+	return withLockWait(ctx, db, shortestLockWait, func(conn driver.Conn) (int64, error) {
+		rows, err := driver.Run(ctx, conn, l.table.Statement("add", leaseAddSQL, c.Key, c.Name, c.Digest, lock.Ceil(c.TTL, time.Microsecond)))
+		switch {
+		case Number(err) == errDuplicateEntry:
 			return 0, lock.ErrAgain
-		} else if err != nil {
+		case err != nil:
 			return 0, err
-		}
-		if fence, err := result.LastInsertId(); err != nil || fence > 0 {
+		case rows > 0:
+			var fence int64
+			err = conn.ScanRow(ctx, lock.Statement{SQL: addedFenceSQL}, &fence)
 			return fence, err
 		}
 		return 0, cmp.Or(l.raise(ctx, conn, 0), lock.ErrAgain)
@@ -128,21 +128,16 @@ const (
 )
 
 // withLockWait runs fn on a connection that waits that long for a row.
-func withLockWait(ctx context.Context, db *sql.DB, seconds string, fn func(*sql.Conn) (int64, error)) (int64, error) {
-	conn, err := db.Conn(ctx)
-	if err != nil {
-		return 0, err
-	}
-	defer conn.Close()
-	if _, err := conn.ExecContext(ctx, setLockWaitSQL+seconds); err != nil {
-		return 0, err
-	}
-	defer func() {
-		if _, err := conn.ExecContext(ctx, restoreLockWaitSQL); err != nil {
-			_ = conn.Raw(func(any) error { return driver.ErrBadConn })
+func withLockWait(ctx context.Context, db driver.Pool, seconds string, fn func(driver.Conn) (int64, error)) (n int64, err error) {
+	connErr := driver.OnConn(ctx, db, func(conn driver.Conn) bool {
+		if _, err = conn.Exec(ctx, setLockWaitSQL+seconds); err != nil {
+			return true
 		}
-	}()
-	return fn(conn)
+		n, err = fn(conn)
+		_, restoreErr := conn.Exec(ctx, restoreLockWaitSQL)
+		return restoreErr != nil
+	})
+	return n, cmp.Or(connErr, err)
 }
 
 const (
@@ -164,17 +159,4 @@ func (l Leases) Explain(err error) error {
 		return &lock.Failure{Outcome: lock.Replica, Err: err}
 	}
 	return err
-}
-
-// Script returns what a call that succeeds sends.
-func (l Leases) Script(call lock.LeaseCall, c lock.Claim) []lock.Step {
-	return [...][]lock.Step{
-		lock.LeaseMigrate: {{Statement: l.create()}, {Statement: l.check()}},
-		lock.LeaseAcquire: {lock.Answered(l.looking(c.Verb("acquire"), c), 1, true, true, true, false, true, false)},
-		lock.LeaseExtend:  {{Statement: l.extend(c)}},
-		lock.LeaseRelease: {{Statement: l.release(c)}},
-		lock.LeaseGuard:   {lock.Answered(l.guard(c), true, false)},
-		lock.LeaseList:    {{Statement: l.list()}},
-		lock.LeasePrune:   {lock.Answered(l.highest(), 0)},
-	}[call]
 }

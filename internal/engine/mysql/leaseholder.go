@@ -2,10 +2,10 @@ package mysql
 
 import (
 	"context"
-	"database/sql"
 	"errors"
 	"time"
 
+	"github.com/txlock/txlock/internal/driver"
 	"github.com/txlock/txlock/internal/lock"
 )
 
@@ -33,27 +33,27 @@ func (l Leases) release(c lock.Claim) lock.Statement {
 
 // Extend, when it waits, is next in InnoDB's queue: no rival gets the row
 // between the end of a guard and the renewal.
-func (l Leases) Extend(ctx context.Context, db *sql.DB, c lock.Claim) error {
+func (l Leases) Extend(ctx context.Context, db driver.Pool, c lock.Claim) error {
 	return l.write(ctx, db, l.extend(c), c)
 }
 
 // Release ends the lease.
-func (l Leases) Release(ctx context.Context, db *sql.DB, c lock.Claim) error {
+func (l Leases) Release(ctx context.Context, db driver.Pool, c lock.Claim) error {
 	return l.write(ctx, db, l.release(c), c)
 }
 
-func (l Leases) write(ctx context.Context, db *sql.DB, s lock.Statement, c lock.Claim) error {
+func (l Leases) write(ctx context.Context, db driver.Pool, s lock.Statement, c lock.Claim) error {
 	var rows int64
 	var err error
 	if c.Wait {
 		// A wait that timed out would lose its place in the queue.
-		rows, err = withLockWait(ctx, db, longLockWait, func(conn *sql.Conn) (int64, error) {
+		rows, err = withLockWait(ctx, db, longLockWait, func(conn driver.Conn) (int64, error) {
 			c.SetQueued(true)
 			defer c.SetQueued(false)
-			return lock.Changed(ctx, conn, s)
+			return driver.Run(ctx, conn, s)
 		})
 	} else {
-		rows, err = lock.Changed(ctx, db, s)
+		rows, err = driver.Run(ctx, db, s)
 	}
 	if err != nil || rows > 0 {
 		return err
@@ -68,14 +68,14 @@ func (l Leases) write(ctx context.Context, db *sql.DB, s lock.Statement, c lock.
 }
 
 // Holds reads the latest commit.
-func (l Leases) Holds(ctx context.Context, db *sql.DB, c lock.Claim) (bool, error) {
+func (l Leases) Holds(ctx context.Context, db driver.Pool, c lock.Claim) (bool, error) {
 	v, err := l.look(ctx, db, "holds", c)
 	return v.mine && (v.live || c.Late), err
 }
 
 // leaseGuardSQL sets no time zone, which the middleware would have to take for
 // a read. A change of summer time during its wait can only make it refuse.
-const leaseGuardSQL = `SELECT token_hash = ? AND (? OR expires_at > ` + leaseNow + `), ` + leaseReadOnly + `
+const leaseGuardSQL = `SELECT token_hash = ? AND (? OR expires_at > ` + leaseNow + `), ` + isReadOnly + `
 FROM {table} WHERE lock_key = ? LOCK IN SHARE MODE`
 
 func (l Leases) guard(c lock.Claim) lock.Statement {
@@ -83,12 +83,12 @@ func (l Leases) guard(c lock.Claim) lock.Statement {
 }
 
 // Guard is a locking read, which sees the latest commit at every level.
-func (l Leases) Guard(ctx context.Context, tx lock.Handle, c lock.Claim) error {
+func (l Leases) Guard(ctx context.Context, tx driver.Querier, c lock.Claim) error {
 	var live, readOnly bool
-	switch err := lock.ScanRow(ctx, tx, l.guard(c), &live, &readOnly); {
+	switch err := tx.ScanRow(ctx, l.guard(c), &live, &readOnly); {
 	case Number(err) == errRecordChanged: // under innodb_snapshot_isolation
 		return &lock.Failure{Outcome: lock.Stale, Aborted: true, Err: err}
-	case err != nil && !errors.Is(err, sql.ErrNoRows):
+	case err != nil && !errors.Is(err, driver.ErrNoRows):
 		return err
 	case readOnly:
 		return &lock.Failure{Outcome: lock.Replica}

@@ -5,7 +5,7 @@
 package mysql
 
 import (
-	"context"
+	"reflect"
 	"strings"
 
 	"github.com/txlock/txlock/internal/lock"
@@ -33,23 +33,33 @@ func Flavour(version string) lock.Dialect {
 const Marker = "/* txlock */ "
 
 const (
-	errRecordChanged    = 1020
-	errUnknownTable     = 1109
-	errTableAccess      = 1142
-	errLockWaitTimeout  = 1205
-	errDeadlock         = 1213
-	errNeedsPrivilege   = 1227
-	errConnectionKilled = 1927
-	errStatementTimeout = 1969 // MariaDB
-	errQueryTimeout     = 3024 // MySQL
-	errUserLockDeadlock = 3058 // MySQL
-	errLockNoWait       = 3572 // MySQL
+	errRecordChanged      = 1020
+	errTooManyConnections = 1040
+	errShuttingDown       = 1053
+	errNameTooLong        = 1059 // MariaDB
+	errUnknownTable       = 1109
+	errTableAccess        = 1142
+	errLockWaitTimeout    = 1205
+	errLockTableFull      = 1206
+	errDeadlock           = 1213
+	errNeedsPrivilege     = 1227
+	errNoSavepoint        = 1305
+	errConnectionKilled   = 1927
+	errStatementTimeout   = 1969 // MariaDB
+	errQueryTimeout       = 3024 // MySQL
+	errWrongLockName      = 3057 // MySQL
+	errUserLockDeadlock   = 3058 // MySQL
+	errLockNoWait         = 3572 // MySQL
+	errOverlongLockName   = 4163 // MySQL
 )
 
 // Number returns the number of the server's error in err, or 0.
 func Number(err error) uint64 {
-	if field, ok := lock.ErrorField(err, "mysql", "Number"); ok && field.CanUint() {
-		return field.Uint()
+	// The type's name also finds the forks of go-sql-driver.
+	if v, _ := lock.DriverError(err, func(_, name string) bool { return name == "MySQLError" }); v.Kind() == reflect.Struct {
+		if field := v.FieldByName("Number"); field.CanUint() {
+			return field.Uint()
+		}
 	}
 	return 0
 }
@@ -70,6 +80,10 @@ func (Engine) Classify(err error) *lock.Failure {
 		f.Outcome = lock.TimedOut
 	case errLockNoWait:
 		f.Outcome = lock.Busy
+	case errLockTableFull:
+		f.Aborted = true
+	case errTooManyConnections, errShuttingDown, errConnectionKilled:
+		f.Unavailable = true
 	}
 	return f
 }
@@ -82,7 +96,7 @@ func failure(err error) *lock.Failure {
 	f := Engine{}.Classify(err)
 	switch number := Number(err); number {
 	case 0, errConnectionKilled:
-		return &lock.Failure{Aborted: true, Dirty: true, Err: err}
+		return lock.Broken(err)
 	case errStatementTimeout, errQueryTimeout:
 		f.Outcome = lock.TimedOut
 	}
@@ -91,20 +105,11 @@ func failure(err error) *lock.Failure {
 	return f
 }
 
-// carrierSQL takes a request to the middleware, which answers in its place.
-// It is harmless on every engine, and its comment is for whoever sees it fail.
-const carrierSQL = "SELECT 1 -- MySQL locks need the middleware: txlock.Open, txlock.Wrap or txlocktest.New"
-
-// Lock leaves the request to the middleware's [Tx], since only the middleware
-// can release named locks when the transaction ends.
-func (Engine) Lock(ctx context.Context, tx lock.Conn, _ lock.Request) error {
-	_, err := tx.Exec(ctx, carrierSQL)
-	if err != nil {
-		return failure(err)
+// explainName recognises the server's refusal of a lock's name.
+func explainName(err error) error {
+	switch Number(err) {
+	case errNameTooLong, errWrongLockName, errOverlongLockName:
+		return &lock.Failure{Outcome: lock.InvalidKey, Reason: badName, Err: err}
 	}
-	if lock.CallOf(ctx).Actual == 0 {
-		return &lock.Failure{Outcome: lock.Unsupported, Reason: "a MySQL or MariaDB lock outlives its transaction unless the middleware releases it; " +
-			`open the database with txlock.Open("mysql", dsn) or txlock.Wrap`}
-	}
-	return nil
+	return err
 }

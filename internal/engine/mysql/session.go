@@ -5,6 +5,7 @@ import (
 	"strconv"
 	"time"
 
+	"github.com/txlock/txlock/internal/driver"
 	"github.com/txlock/txlock/internal/lock"
 )
 
@@ -15,8 +16,8 @@ const (
 )
 
 // LockSession takes a named lock.
-func (Engine) LockSession(ctx context.Context, conn lock.Conn, req lock.Request) error {
-	err := take(ctx, conn, req.IDs, req, req.SessionTag())
+func (Engine) LockSession(ctx context.Context, conn driver.Querier, req lock.Request) error {
+	err := taker{conn, req.SessionTag(), false}.takeAll(ctx, req)
 	// A try may be a re-entry, whose count is unknown after an error.
 	if f := lock.FailureOf(err); f != nil && f.Err != nil && req.Try {
 		f.Dirty = true
@@ -25,40 +26,46 @@ func (Engine) LockSession(ctx context.Context, conn lock.Conn, req lock.Request)
 }
 
 // UnlockSession undoes one LockSession.
-func (Engine) UnlockSession(ctx context.Context, conn lock.Conn, id lock.ID, shared bool) error {
+func (Engine) UnlockSession(ctx context.Context, conn driver.Querier, id lock.ID, shared bool) error {
 	return expectZero(ctx, conn, releaseSQL([]lock.ID{id}, lock.UnlockTag(id, shared)))
 }
 
 // UnlockAll drops every named lock of conn.
-func (Engine) UnlockAll(ctx context.Context, conn lock.Conn) error {
-	_, err := conn.Text(ctx, unlockAllSQL)
+func (Engine) UnlockAll(ctx context.Context, conn driver.Querier) error {
+	_, err := driver.Text(ctx, conn, unlockAllSQL)
 	return err
 }
 
 // Hold takes a named lock on a connection that the server closes when it has
 // been idle for expiry, rounded up to a second.
-func (Engine) Hold(ctx context.Context, conn lock.Conn, req lock.Request, expiry time.Duration) error {
+func (Engine) Hold(ctx context.Context, conn driver.Querier, req lock.Request, expiry time.Duration) (lock.ID, error) {
 	seconds := (expiry + time.Second - 1) / time.Second
 	if _, err := conn.Exec(ctx, setExpirySQL+strconv.FormatInt(int64(seconds), 10)); err != nil {
-		return failure(err)
+		return lock.ID{}, failure(err)
 	}
-	err := take(ctx, conn, req.IDs, req, req.HoldTag())
+	taken, err := taker{conn, req.HoldTag(), true}.take(ctx, req)
 	if f := lock.FailureOf(err); f != nil && !f.Dirty {
+		ctx, stop := lock.WithGrace(ctx)
+		defer stop()
 		_, restoreErr := conn.Exec(ctx, restoreExpirySQL)
 		f.Dirty = restoreErr != nil
 	}
-	return err
+	if err != nil {
+		return lock.ID{}, err
+	}
+	return taken[0], nil
 }
 
-// Beat asks the server whether conn still holds the lock.
-func (Engine) Beat(ctx context.Context, conn lock.Conn, id lock.ID) error {
-	return expectZero(ctx, conn, Marker+"SELECT NOT (IS_USED_LOCK("+Name(id)+") <=> CONNECTION_ID())")
+// Beat asks the server whether conn still holds the lock, and whether it is still
+// the primary: after a switchover the new one grants the same key.
+func (Engine) Beat(ctx context.Context, conn driver.Querier, id lock.ID) error {
+	return expectZero(ctx, conn, Marker+"SELECT IF("+isReadOnly+", -1, NOT (IS_USED_LOCK("+Name(id)+") <=> CONNECTION_ID()))")
 }
 
 // Release frees the lock and restores the connection's idle timeout.
-func (Engine) Release(ctx context.Context, conn lock.Conn, id lock.ID) error {
+func (Engine) Release(ctx context.Context, conn driver.Querier, id lock.ID) error {
 	if _, err := conn.Exec(ctx, restoreExpirySQL); err != nil {
 		return err
 	}
-	return expectZero(ctx, conn, releaseSQL([]lock.ID{id}, lock.ReleaseTag(id)))
+	return expectZero(ctx, conn, Marker+"SELECT IF("+isReadOnly+", -1, RELEASE_LOCK("+Name(id)+") IS NOT TRUE)"+lock.ReleaseTag(id))
 }

@@ -5,6 +5,7 @@ import (
 	"database/sql"
 	"slices"
 
+	"github.com/txlock/txlock/internal/driver"
 	"github.com/txlock/txlock/internal/lock"
 )
 
@@ -19,36 +20,44 @@ type Tx struct {
 	Level   sql.IsolationLevel // LevelDefault for the session's
 	HasRead bool               // a statement may have opened the read view
 
-	held   []lock.ID // sorted
+	held   map[lock.ID]bool
+	order  []lock.ID // of taking
+	owned  bool      // the library began it
 	waived bool      // a lock was taken after a read, with AllowStale
 }
 
 // Lock takes those of req's keys that the transaction does not hold yet. It
 // can trust its record: rolling back to a savepoint keeps named locks.
-func (t *Tx) Lock(ctx context.Context, conn lock.Conn, req lock.Request) error {
-	wanted := slices.DeleteFunc(slices.Clone(req.IDs), func(id lock.ID) bool {
-		_, held := slices.BinarySearchFunc(t.held, id, lock.ID.Compare)
-		return held
-	})
-	if t.HasRead && !req.AllowStale && (len(wanted) > 0 || t.waived) {
+func (t *Tx) Lock(ctx context.Context, conn driver.Querier, req lock.Request) error {
+	tag := req.XactTag()
+	req.IDs = slices.DeleteFunc(slices.Clone(req.IDs), func(id lock.ID) bool { return t.held[id] })
+	t.owned = t.owned || req.Owned
+	if t.HasRead && !req.AllowStale && (len(req.IDs) > 0 || t.waived) {
 		if err := t.checkLevel(ctx, conn); err != nil {
 			return err
 		}
 	}
-	if len(wanted) == 0 {
+	if len(req.IDs) == 0 {
 		return nil
 	}
-	if err := take(ctx, conn, wanted, req, req.XactTag()); err != nil {
+	taken, err := taker{conn, tag, true}.take(ctx, req)
+	if err != nil {
 		return err
 	}
-	t.held = lock.Sorted(append(t.held, wanted...))
+	if t.held == nil {
+		t.held = make(map[lock.ID]bool, len(taken))
+	}
+	for _, id := range taken {
+		t.held[id] = true
+	}
+	t.order = append(t.order, taken...)
 	t.waived = t.waived || t.HasRead && req.AllowStale
 	return nil
 }
 
 // checkLevel refuses REPEATABLE READ. At SERIALIZABLE InnoDB's reads lock, and
 // so see the latest commit.
-func (t *Tx) checkLevel(ctx context.Context, conn lock.Conn) error {
+func (t *Tx) checkLevel(ctx context.Context, conn driver.Querier) error {
 	if t.Level == sql.LevelDefault {
 		other, err := number(ctx, conn, sessionLevelSQL)
 		if err != nil {
@@ -61,25 +70,42 @@ func (t *Tx) checkLevel(ctx context.Context, conn lock.Conn) error {
 		return nil
 	}
 	return &lock.Failure{Outcome: lock.Stale, Reason: "this REPEATABLE READ transaction already has a snapshot, so it would not see the previous holder's writes; " +
-		"lock before the first read, or use Locker.Transact or READ COMMITTED"}
+		lock.StaleAdvice(t.owned, "lock before the first read, ")}
 }
 
 // Holds reports whether the transaction took any lock.
 func (t *Tx) Holds() bool { return len(t.held) > 0 }
 
 // Release frees the locks. It must follow the commit or rollback.
-func (t *Tx) Release(ctx context.Context, conn lock.Conn) error {
-	return expectZero(ctx, conn, releaseSQL(t.held, ""))
+func (t *Tx) Release(ctx context.Context, conn driver.Querier) error {
+	// The server finds its newest locks first.
+	slices.Reverse(t.order)
+	return expectZero(ctx, conn, releaseSQL(t.order, ""))
 }
 
 // RolledBack reports whether the server ended the transaction when a
 // statement failed with err. In doubt it says yes.
-func RolledBack(ctx context.Context, conn lock.Conn, err error) bool {
+func RolledBack(ctx context.Context, conn driver.Querier, err error) bool {
 	switch Number(err) {
-	case errDeadlock, errRecordChanged:
+	case errDeadlock, errRecordChanged, errLockTableFull:
 		return true
 	case errLockWaitTimeout:
 		return expectZero(ctx, conn, rollbackOnTimeoutSQL) != nil
 	}
 	return false
+}
+
+// Outside a transaction a savepoint is gone as soon as it is set.
+var confirmSQL = [...]string{"SAVEPOINT txlock", "RELEASE SAVEPOINT txlock"}
+
+// Confirm fails unless q is in a transaction.
+func (Engine) Confirm(ctx context.Context, q driver.Querier) error {
+	for _, statement := range confirmSQL {
+		if _, err := q.Exec(ctx, statement); Number(err) == errNoSavepoint {
+			return &lock.Failure{Outcome: lock.NoTransaction}
+		} else if err != nil {
+			return err
+		}
+	}
+	return nil
 }

@@ -7,9 +7,18 @@ import (
 
 // HashText returns what hashtext(s) does on a little-endian server: Bob
 // Jenkins' lookup3 hash with PostgreSQL's seed.
-func HashText(s string) int32 {
-	seed := 0x9e3779b9 + 3923095 + uint32(len(s))
-	h := lookup3{seed, seed, seed}
+func HashText(s string) int32 { return int32(HashTextExtended(s, 0)) }
+
+// HashTextExtended returns what hashtextextended(s, seed) does on a
+// little-endian server.
+func HashTextExtended(s string, seed int64) int64 {
+	start := 0x9e3779b9 + 3923095 + uint32(len(s))
+	h := lookup3{start, start, start}
+	if seed != 0 {
+		h[0] += uint32(seed >> 32)
+		h[1] += uint32(seed)
+		h.mix()
+	}
 	var block [12]byte
 	for ; len(s) >= len(block); s = s[len(block):] {
 		copy(block[:], s)
@@ -21,7 +30,7 @@ func HashText(s string) int32 {
 	copy(block[9:], s[copy(block[:8], s):])
 	h.add(&block)
 	h.finish()
-	return int32(h[2])
+	return int64(h[1])<<32 | int64(h[2])
 }
 
 type lookup3 [3]uint32

@@ -2,12 +2,12 @@ package postgres
 
 import (
 	"context"
-	"database/sql"
 	"slices"
 	"strconv"
 	"strings"
 	"time"
 
+	"github.com/txlock/txlock/internal/driver"
 	"github.com/txlock/txlock/internal/lock"
 )
 
@@ -20,37 +20,42 @@ FROM pg_locks AS l LEFT JOIN pg_stat_activity AS a ON a.pid = l.pid
 WHERE l.locktype = 'advisory' AND l.database = (SELECT oid FROM pg_database WHERE datname = current_database())`
 
 // Locks lists the advisory locks of the current database, whoever took them.
-func (Engine) Locks(ctx context.Context, db *sql.DB) ([]lock.Holder, error) {
-	rows, err := db.QueryContext(ctx, locksSQL)
-	if err != nil {
-		return nil, err
-	}
-	defer rows.Close()
+func (Engine) Locks(ctx context.Context, db driver.Pool) ([]lock.Holder, error) {
 	var holders []lock.Holder
-	for rows.Next() {
+	err := db.Query(ctx, lock.Statement{SQL: locksSQL}, func(row driver.Row) error {
 		var (
 			h        lock.Holder
 			seconds  float64
 			blockers string
 		)
-		if err := rows.Scan(&h.ID.N, &h.ID.Pair, &h.Shared, &h.Granted, &h.PID, &h.User, &h.Application, &seconds, &blockers); err != nil {
-			return nil, err
+		if err := row.Scan(&h.ID.N, &h.ID.Pair, &h.Shared, &h.Granted, &h.PID, &h.User, &h.Application, &seconds, &blockers); err != nil {
+			return err
 		}
 		h.Waited = time.Duration(seconds * float64(time.Second))
 		for field := range strings.FieldsSeq(blockers) {
 			pid, err := strconv.ParseInt(field, 10, 64)
 			if err != nil {
-				return nil, err
+				return err
 			}
 			h.BlockedBy = append(h.BlockedBy, pid)
 		}
 		holders = append(holders, h)
-	}
-	return holders, rows.Err()
+		return nil
+	})
+	return holders, err
 }
 
 // Holders lists the sessions that hold id.
-func (e Engine) Holders(ctx context.Context, db *sql.DB, id lock.ID) ([]lock.Holder, error) {
+func (e Engine) Holders(ctx context.Context, db driver.Pool, id lock.ID) ([]lock.Holder, error) {
 	all, err := e.Locks(ctx, db)
 	return slices.DeleteFunc(all, func(h lock.Holder) bool { return h.ID != id || !h.Granted }), err
+}
+
+// A standby has its primary's identifiers, so the time of the start tells servers apart.
+const whereSQL = `SELECT concat_ws(' ', extract(epoch FROM pg_postmaster_start_time()), current_database())`
+
+// Identify names the server and the database. That is enough: a key's holder
+// there is the same for every session that asks.
+func (Engine) Identify(ctx context.Context, q driver.Querier, _ lock.ID) (string, error) {
+	return driver.Text(ctx, q, whereSQL)
 }

@@ -5,6 +5,7 @@ import (
 	"database/sql"
 	"time"
 
+	"github.com/txlock/txlock/internal/driver"
 	"github.com/txlock/txlock/internal/lock"
 )
 
@@ -53,9 +54,9 @@ func (l Leases) acquire(c lock.Claim) lock.Statement {
 }
 
 // Acquire takes the lease in one statement.
-func (l Leases) Acquire(ctx context.Context, db *sql.DB, c lock.Claim) (int64, error) {
+func (l Leases) Acquire(ctx context.Context, db driver.Pool, c lock.Claim) (int64, error) {
 	var fence int64
-	if err := lock.ScanRow(ctx, db, l.acquire(c), &fence); err != nil {
+	if err := db.ScanRow(ctx, l.acquire(c), &fence); err != nil {
 		return 0, err
 	}
 	switch fence {
@@ -66,7 +67,7 @@ func (l Leases) Acquire(ctx context.Context, db *sql.DB, c lock.Claim) (int64, e
 	case leaseRaced:
 		return 0, lock.ErrAgain
 	case leaseNotAdded:
-		if _, err := lock.Changed(ctx, db, l.table.Statement("seed", leaseSeedSQL)); err != nil {
+		if _, err := driver.Run(ctx, db, l.table.Statement("seed", leaseSeedSQL)); err != nil {
 			return 0, err
 		}
 		return 0, lock.ErrAgain
@@ -87,7 +88,7 @@ func (l Leases) extend(c lock.Claim) lock.Statement {
 }
 
 // Extend never meets a guard's lock.
-func (l Leases) Extend(ctx context.Context, db *sql.DB, c lock.Claim) error {
+func (l Leases) Extend(ctx context.Context, db driver.Pool, c lock.Claim) error {
 	return changeLease(ctx, db, l.extend(c))
 }
 
@@ -106,12 +107,12 @@ func (l Leases) release(c lock.Claim) lock.Statement {
 }
 
 // Release waits for the holder's guards.
-func (l Leases) Release(ctx context.Context, db *sql.DB, c lock.Claim) error {
+func (l Leases) Release(ctx context.Context, db driver.Pool, c lock.Claim) error {
 	return changeLease(ctx, db, l.release(c))
 }
 
-func changeLease(ctx context.Context, db *sql.DB, s lock.Statement) error {
-	rows, err := lock.Changed(ctx, db, s)
+func changeLease(ctx context.Context, db driver.Pool, s lock.Statement) error {
+	rows, err := driver.Run(ctx, db, s)
 	if err == nil && rows == 0 {
 		return lock.NoLease()
 	}
@@ -119,8 +120,8 @@ func changeLease(ctx context.Context, db *sql.DB, s lock.Statement) error {
 }
 
 // Holds reads the latest commit.
-func (l Leases) Holds(ctx context.Context, db *sql.DB, c lock.Claim) (holds bool, err error) {
-	err = lock.ScanRow(ctx, db, l.table.Statement("holds", leaseHoldsSQL, c.Key, c.Digest), &holds)
+func (l Leases) Holds(ctx context.Context, db driver.Pool, c lock.Claim) (holds bool, err error) {
+	err = db.ScanRow(ctx, l.table.Statement("holds", leaseHoldsSQL, c.Key, c.Digest), &holds)
 	return holds, err
 }
 
@@ -136,12 +137,12 @@ func (l Leases) guard(c lock.Claim) lock.Statement {
 }
 
 // Guard locks no row that has another token.
-func (l Leases) Guard(ctx context.Context, tx lock.Handle, c lock.Claim) error {
+func (l Leases) Guard(ctx context.Context, tx driver.Querier, c lock.Claim) error {
 	var (
 		live     sql.NullBool
 		snapshot bool
 	)
-	switch err := lock.ScanRow(ctx, tx, l.guard(c), &live, &snapshot); {
+	switch err := tx.ScanRow(ctx, l.guard(c), &live, &snapshot); {
 	case SQLState(err) == serializationFailure:
 		return &lock.Failure{Outcome: lock.Stale, Aborted: true, Err: err}
 	case err != nil:
@@ -171,17 +172,4 @@ func (l Leases) Explain(err error) error {
 			Reason: "the transaction is read-only, or the server is a replica; use a read-write transaction on the primary"}
 	}
 	return err
-}
-
-// Script returns what a call that succeeds sends.
-func (l Leases) Script(call lock.LeaseCall, c lock.Claim) []lock.Step {
-	return [...][]lock.Step{
-		lock.LeaseMigrate: {{Statement: l.create()}, {Statement: l.check()}},
-		lock.LeaseAcquire: {lock.Answered(l.acquire(c), 1)},
-		lock.LeaseExtend:  {{Statement: l.extend(c)}},
-		lock.LeaseRelease: {{Statement: l.release(c)}},
-		lock.LeaseGuard:   {lock.Answered(l.guard(c), true, false)},
-		lock.LeaseList:    {{Statement: l.list()}},
-		lock.LeasePrune:   {lock.Answered(l.highest(), 0)},
-	}[call]
 }

@@ -2,8 +2,8 @@ package postgres
 
 import (
 	"context"
-	"database/sql"
 
+	"github.com/txlock/txlock/internal/driver"
 	"github.com/txlock/txlock/internal/lock"
 )
 
@@ -48,37 +48,37 @@ func (l Leases) highest() lock.Statement { return l.table.Statement("prune", lea
 func (l Leases) Schema() string { return l.table.In(leaseSchemaSQL) }
 
 // Create creates the table if it is missing.
-func (l Leases) Create(ctx context.Context, db *sql.DB) error {
-	_, err := lock.Changed(ctx, db, l.create())
+func (l Leases) Create(ctx context.Context, db driver.Pool) error {
+	_, err := driver.Run(ctx, db, l.create())
 	switch SQLState(err) {
 	case uniqueViolation, duplicateTable, duplicateObject:
 		// IF NOT EXISTS does not cover a creator that has yet to commit. These
 		// errors come once it has.
-		_, err = lock.Changed(ctx, db, l.create())
+		_, err = driver.Run(ctx, db, l.create())
 	}
 	return err
 }
 
 // Check fails unless the table has its columns.
-func (l Leases) Check(ctx context.Context, db *sql.DB) error {
-	_, err := lock.Changed(ctx, db, l.check())
+func (l Leases) Check(ctx context.Context, db driver.Pool) error {
+	_, err := driver.Run(ctx, db, l.check())
 	return err
 }
 
 // List returns the live leases.
-func (l Leases) List(ctx context.Context, db *sql.DB) ([]lock.LeaseRow, error) {
-	return lock.ScanLeases(ctx, db, l.list())
+func (l Leases) List(ctx context.Context, db driver.Pool) ([]lock.LeaseRow, error) {
+	return driver.Leases(ctx, db, l.list())
 }
 
 // RaiseFloor waits for the keys that are being added.
-func (l Leases) RaiseFloor(ctx context.Context, db *sql.DB) (floor int64, err error) {
-	if err = lock.ScanRow(ctx, db, l.highest(), &floor); err == nil && floor > 0 {
-		_, err = lock.Changed(ctx, db, l.table.Statement("raise", leaseRaiseSQL, floor))
+func (l Leases) RaiseFloor(ctx context.Context, db driver.Pool) (floor int64, err error) {
+	if err = db.ScanRow(ctx, l.highest(), &floor); err == nil && floor > 0 {
+		_, err = driver.Run(ctx, db, l.table.Statement("raise", leaseRaiseSQL, floor))
 	}
 	return floor, err
 }
 
 // Prune deletes spent rows.
-func (l Leases) Prune(ctx context.Context, db *sql.DB, floor, limit int64) (int64, error) {
-	return lock.Changed(ctx, db, l.table.Statement("delete", leasePruneSQL, floor, limit))
+func (l Leases) Prune(ctx context.Context, db driver.Pool, floor, limit int64) (int64, error) {
+	return driver.Run(ctx, db, l.table.Statement("delete", leasePruneSQL, floor, limit))
 }

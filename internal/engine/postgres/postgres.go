@@ -2,7 +2,10 @@
 package postgres
 
 import (
+	"context"
 	"errors"
+	"reflect"
+	"strings"
 
 	"github.com/txlock/txlock/internal/lock"
 )
@@ -17,37 +20,58 @@ func (Engine) Shares() bool { return true }
 func (Engine) HasKeys() bool { return true }
 
 const (
-	lockNotAvailable     = "55P03"
-	deadlockDetected     = "40P01"
-	serializationFailure = "40001"
+	featureNotSupported  = "0A000"
+	invalidText          = "22P02"
+	noTransaction        = "25P01"
 	inFailedTransaction  = "25P02"
+	serializationFailure = "40001"
+	deadlockDetected     = "40P01"
+	tooManyConnections   = "53300"
+	lockNotAvailable     = "55P03"
 	queryCanceled        = "57014"
+
+	connectionClass, shutdownClass = "08", "57P"
 )
 
-type serverError interface {
-	error
-	SQLState() string
+// serverError returns the code of the server's error in err and the name of the
+// routine that raised it, or "".
+func serverError(err error) (code, routine string) {
+	if err == nil {
+		return "", ""
+	}
+	var coded interface{ SQLState() string } // pgx and lib/pq
+	if errors.As(err, &coded) {
+		if v := reflect.Indirect(reflect.ValueOf(coded)); v.Kind() == reflect.Struct && v.FieldByName("Routine").Kind() == reflect.String {
+			routine = v.FieldByName("Routine").String()
+		}
+		return coded.SQLState(), routine
+	}
+	var fields interface{ Field(byte) string } // bun's pgdriver
+	if errors.As(err, &fields) {
+		return fields.Field('C'), fields.Field('R')
+	}
+	return "", ""
 }
 
 // SQLState returns the code of the server's error in err, or "".
 func SQLState(err error) string {
-	if e, ok := errors.AsType[serverError](err); ok {
-		return e.SQLState()
-	}
-	return ""
+	code, _ := serverError(err)
+	return code
 }
 
-// Classify explains an error of pgx or lib/pq. Every one of them aborts the
+// Classify explains an error of the server. Every one of them aborts the
 // transaction in which it occurs.
 func (Engine) Classify(err error) *lock.Failure {
-	f := &lock.Failure{Aborted: true, Err: err}
-	switch SQLState(err) {
-	case "":
+	code, routine := serverError(err)
+	if code == "" {
 		return nil
+	}
+	f := &lock.Failure{Aborted: true, Err: err}
+	switch code {
 	case lockNotAvailable:
 		// NOWAIT and lock_timeout share a code; only a timeout is an interrupt.
 		f.Outcome = lock.TimedOut
-		if routine, ok := lock.ErrorField(err, "", "Routine"); ok && routine.String() != "" && routine.String() != "ProcessInterrupts" {
+		if routine != "" && routine != "ProcessInterrupts" {
 			f.Outcome = lock.Busy
 		}
 	case deadlockDetected:
@@ -56,6 +80,10 @@ func (Engine) Classify(err error) *lock.Failure {
 		f.Outcome = lock.Serialization
 	case inFailedTransaction:
 		f.Reason = "an earlier statement failed"
+	case invalidText:
+		f.Outcome = raisedOutcome(err)
+	default:
+		f.Unavailable = code == tooManyConnections || strings.HasPrefix(code, connectionClass) || strings.HasPrefix(code, shutdownClass)
 	}
 	return f
 }
@@ -68,17 +96,16 @@ func failure(err error) *lock.Failure {
 	if f := (Engine{}).Classify(err); f != nil {
 		return f
 	}
-	return &lock.Failure{Aborted: true, Dirty: true, Err: err}
+	return lock.Broken(err)
 }
 
-// waitFailure explains the error of a wait whose effects have been undone.
-func waitFailure(err error, req lock.Request) *lock.Failure {
-	state := SQLState(err)
-	// A timeout that races with the grant can arrive as a plain cancellation.
-	if state == lockNotAvailable || state == queryCanceled && req.Spent() {
-		return req.GaveUp(err)
-	}
+// waitFailure explains the error of a statement that waited for req.
+func waitFailure(ctx context.Context, err error, req lock.Request) *lock.Failure {
 	f := failure(err)
-	f.Aborted = false
+	// A cancellation that is not the caller's is statement_timeout, or a
+	// lock_timeout that raced with the grant.
+	if state := SQLState(err); state == lockNotAvailable || state == queryCanceled && ctx.Err() == nil {
+		f.Outcome = req.GaveUp(nil).Outcome
+	}
 	return f
 }

@@ -1,13 +1,13 @@
 package sqlite
 
 import (
+	"cmp"
 	"context"
 	"database/sql"
-	"database/sql/driver"
 	"errors"
-	"strconv"
 	"time"
 
+	"github.com/txlock/txlock/internal/driver"
 	"github.com/txlock/txlock/internal/lock"
 )
 
@@ -33,32 +33,20 @@ const leaseBusyTimeout = 5
 
 // briefly runs fn on a connection that has leaseBusyTimeout. Its statements
 // are not interrupted, so their outcome is always known.
-func briefly[T any](ctx context.Context, db *sql.DB, fn func(context.Context, *sql.Conn) (T, error)) (result T, err error) {
-	conn, err := db.Conn(ctx)
-	if err != nil {
-		return result, err
-	}
-	defer conn.Close()
-	ctx = context.WithoutCancel(ctx)
-	var timeout int
-	if err := conn.QueryRowContext(ctx, BusyTimeoutSQL).Scan(&timeout); err != nil {
-		return result, err
-	}
-	if timeout != leaseBusyTimeout {
-		if _, err := conn.ExecContext(ctx, setTimeoutSQL+strconv.Itoa(leaseBusyTimeout)); err != nil {
-			return result, err
-		}
-		defer func() {
-			if _, err := conn.ExecContext(ctx, setTimeoutSQL+strconv.Itoa(timeout)); err != nil {
-				_ = conn.Raw(func(any) error { return driver.ErrBadConn })
-			}
-		}()
-	}
-	return fn(ctx, conn)
+func briefly[T any](ctx context.Context, db driver.Pool, fn func(context.Context, driver.Conn) (T, error)) (result T, err error) {
+	connErr := driver.OnConn(ctx, db, func(conn driver.Conn) (discard bool) {
+		ctx := context.WithoutCancel(ctx)
+		discard, err = withBusyTimeout(ctx, conn, leaseBusyTimeout, func() (err error) {
+			result, err = fn(ctx, conn)
+			return err
+		})
+		return discard
+	})
+	return result, cmp.Or(connErr, err)
 }
 
-func changeBriefly(ctx context.Context, db *sql.DB, s lock.Statement) (int64, error) {
-	return briefly(ctx, db, func(ctx context.Context, conn *sql.Conn) (int64, error) { return lock.Changed(ctx, conn, s) })
+func changeBriefly(ctx context.Context, db driver.Pool, s lock.Statement) (int64, error) {
+	return briefly(ctx, db, func(ctx context.Context, conn driver.Conn) (int64, error) { return driver.Run(ctx, conn, s) })
 }
 
 func isBusy(err error) bool {
@@ -83,9 +71,9 @@ func (l Leases) looking(verb string, c lock.Claim) lock.Statement {
 	return l.table.Statement(verb, leaseLookSQL, c.Digest, c.Key)
 }
 
-func (l Leases) look(ctx context.Context, db *sql.DB, verb string, c lock.Claim) (leaseView, error) {
-	return briefly(ctx, db, func(ctx context.Context, conn *sql.Conn) (v leaseView, err error) {
-		err = lock.ScanRow(ctx, conn, l.looking(verb, c), &v.fence, &v.mine, &v.unreleased, &v.live, &v.early)
+func (l Leases) look(ctx context.Context, db driver.Pool, verb string, c lock.Claim) (leaseView, error) {
+	return briefly(ctx, db, func(ctx context.Context, conn driver.Conn) (v leaseView, err error) {
+		err = conn.ScanRow(ctx, l.looking(verb, c), &v.fence, &v.mine, &v.unreleased, &v.live, &v.early)
 		return v, err
 	})
 }
@@ -107,7 +95,7 @@ WHERE NOT (` + leaseLive + `) AND (NOT ? OR next_run_at <= ` + leaseNow + `)`
 const leaseHeadStart = 100 * time.Millisecond
 
 // Acquire reads the row, and writes it if it is free.
-func (l Leases) Acquire(ctx context.Context, db *sql.DB, c lock.Claim) (int64, error) {
+func (l Leases) Acquire(ctx context.Context, db driver.Pool, c lock.Claim) (int64, error) {
 	v, err := l.look(ctx, db, c.Verb("acquire"), c)
 	switch {
 	case err != nil:
@@ -149,16 +137,16 @@ func (l Leases) release(c lock.Claim) lock.Statement {
 }
 
 // Extend waits by giving [lock.ErrAgain].
-func (l Leases) Extend(ctx context.Context, db *sql.DB, c lock.Claim) error {
+func (l Leases) Extend(ctx context.Context, db driver.Pool, c lock.Claim) error {
 	return l.write(ctx, db, l.extend(c), c)
 }
 
 // Release waits as Extend does.
-func (l Leases) Release(ctx context.Context, db *sql.DB, c lock.Claim) error {
+func (l Leases) Release(ctx context.Context, db driver.Pool, c lock.Claim) error {
 	return l.write(ctx, db, l.release(c), c)
 }
 
-func (l Leases) write(ctx context.Context, db *sql.DB, s lock.Statement, c lock.Claim) error {
+func (l Leases) write(ctx context.Context, db driver.Pool, s lock.Statement, c lock.Claim) error {
 	rows, err := changeBriefly(ctx, db, s)
 	if isBusy(err) {
 		var holds bool
@@ -176,7 +164,7 @@ func (l Leases) write(ctx context.Context, db *sql.DB, s lock.Statement, c lock.
 }
 
 // Holds reads the latest commit.
-func (l Leases) Holds(ctx context.Context, db *sql.DB, c lock.Claim) (bool, error) {
+func (l Leases) Holds(ctx context.Context, db driver.Pool, c lock.Claim) (bool, error) {
 	v, err := l.look(ctx, db, "holds", c)
 	return v.mine && (v.live || c.Late), err
 }
@@ -186,21 +174,21 @@ func (l Leases) guard(c lock.Claim) lock.Statement {
 }
 
 // Guard waits for the write lock, which no stale transaction can get.
-func (l Leases) Guard(ctx context.Context, tx lock.Handle, c lock.Claim) error {
-	if err := (Engine{}).Lock(ctx, lock.SQL(tx), lock.Request{}); err != nil {
+func (l Leases) Guard(ctx context.Context, tx driver.Querier, c lock.Claim) error {
+	if err := Lock(ctx, tx, lock.Request{}); err != nil {
 		if errors.Is(err, sql.ErrTxDone) || Code(err)&0xff == codeReadOnly {
 			return errors.Unwrap(err)
 		}
 		return err
 	}
-	rows, err := lock.Changed(context.WithoutCancel(ctx), tx, l.guard(c))
+	rows, err := driver.Run(context.WithoutCancel(ctx), tx, l.guard(c))
 	if err == nil && rows == 0 {
 		return lock.NoLease()
 	}
 	return err
 }
 
-const codeError, codeReadOnly = 1, 8
+const codeReadOnly = 8
 
 // Explain can only suspect a missing table, which has no code of its own.
 func (l Leases) Explain(err error) error {
@@ -213,18 +201,4 @@ func (l Leases) Explain(err error) error {
 		return &lock.Failure{Err: err, Reason: "the table " + string(l.table) + " cannot be used; if it does not exist, call Store.Migrate, or run the SQL of lease.Schema"}
 	}
 	return err
-}
-
-// Script returns what a call that succeeds sends.
-func (l Leases) Script(call lock.LeaseCall, c lock.Claim) []lock.Step {
-	brief := lock.Answered(lock.Statement{SQL: BusyTimeoutSQL}, leaseBusyTimeout)
-	return [...][]lock.Step{
-		lock.LeaseMigrate: {brief, {Statement: l.create()}, brief, {Statement: l.check()}},
-		lock.LeaseAcquire: {brief, lock.Answered(l.looking(c.Verb("acquire"), c), 1, true, true, true, false)},
-		lock.LeaseExtend:  {brief, {Statement: l.extend(c)}},
-		lock.LeaseRelease: {brief, {Statement: l.release(c)}},
-		lock.LeaseGuard:   {lock.Answered(brief.Statement, 0), {Statement: lock.Statement{SQL: Attempt(lock.Request{})}}, {Statement: l.guard(c)}},
-		lock.LeaseList:    {brief, {Statement: l.list()}},
-		lock.LeasePrune:   {brief, lock.Answered(l.highest(), 0)},
-	}[call]
 }

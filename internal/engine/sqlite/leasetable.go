@@ -2,8 +2,8 @@ package sqlite
 
 import (
 	"context"
-	"database/sql"
 
+	"github.com/txlock/txlock/internal/driver"
 	"github.com/txlock/txlock/internal/lock"
 )
 
@@ -36,35 +36,35 @@ func (l Leases) highest() lock.Statement { return l.table.Statement("prune", lea
 func (l Leases) Schema() string { return l.table.In(leaseSchemaSQL) }
 
 // Create creates the table if it is missing.
-func (l Leases) Create(ctx context.Context, db *sql.DB) error {
+func (l Leases) Create(ctx context.Context, db driver.Pool) error {
 	_, err := changeBriefly(ctx, db, l.create())
 	return err
 }
 
 // Check fails unless the table has its columns.
-func (l Leases) Check(ctx context.Context, db *sql.DB) error {
+func (l Leases) Check(ctx context.Context, db driver.Pool) error {
 	_, err := changeBriefly(ctx, db, l.check())
 	return err
 }
 
 // List returns the live leases.
-func (l Leases) List(ctx context.Context, db *sql.DB) ([]lock.LeaseRow, error) {
-	return briefly(ctx, db, func(ctx context.Context, conn *sql.Conn) ([]lock.LeaseRow, error) {
-		return lock.ScanLeases(ctx, conn, l.list())
+func (l Leases) List(ctx context.Context, db driver.Pool) ([]lock.LeaseRow, error) {
+	return briefly(ctx, db, func(ctx context.Context, conn driver.Conn) ([]lock.LeaseRow, error) {
+		return driver.Leases(ctx, conn, l.list())
 	})
 }
 
 // RaiseFloor needs the write lock only if there is something to prune.
-func (l Leases) RaiseFloor(ctx context.Context, db *sql.DB) (int64, error) {
-	return briefly(ctx, db, func(ctx context.Context, conn *sql.Conn) (floor int64, err error) {
-		if err = lock.ScanRow(ctx, conn, l.highest(), &floor); err == nil && floor > 0 {
-			_, err = lock.Changed(ctx, conn, l.table.Statement("raise", leaseRaiseSQL, floor))
+func (l Leases) RaiseFloor(ctx context.Context, db driver.Pool) (int64, error) {
+	return briefly(ctx, db, func(ctx context.Context, conn driver.Conn) (floor int64, err error) {
+		if err = conn.ScanRow(ctx, l.highest(), &floor); err == nil && floor > 0 {
+			_, err = driver.Run(ctx, conn, l.table.Statement("raise", leaseRaiseSQL, floor))
 		}
 		return floor, err
 	})
 }
 
 // Prune deletes spent rows.
-func (l Leases) Prune(ctx context.Context, db *sql.DB, floor, limit int64) (int64, error) {
+func (l Leases) Prune(ctx context.Context, db driver.Pool, floor, limit int64) (int64, error) {
 	return changeBriefly(ctx, db, l.table.Statement("delete", leasePruneSQL, floor, limit))
 }

@@ -2,12 +2,14 @@
 package sqlite
 
 import (
-	"cmp"
 	"context"
 	"math/rand/v2"
+	"reflect"
 	"strconv"
+	"strings"
 	"time"
 
+	"github.com/txlock/txlock/internal/driver"
 	"github.com/txlock/txlock/internal/lock"
 )
 
@@ -21,20 +23,35 @@ func (Engine) Shares() bool { return false }
 func (Engine) HasKeys() bool { return false }
 
 const (
-	// CodeError is the general one, which COMMIT gets outside a transaction.
-	CodeError = 1
-
+	codeError        = 1
 	codeBusy         = 5
 	codeLocked       = 6
 	codeBusySnapshot = 517
 )
 
+func isDriversError(path, name string) bool {
+	switch path {
+	case "modernc.org/sqlite", "github.com/glebarez/go-sqlite", "github.com/ncruces/go-sqlite3":
+		return true
+	}
+	return name == "Error" && strings.HasSuffix(path, "/go-sqlite3") // mattn's, and its forks
+}
+
 // Code returns the extended result code of the SQLite error in err, or 0.
 func Code(err error) int64 {
-	for _, name := range [...]string{"ExtendedCode", "code"} { // mattn, modernc
-		if field, ok := lock.ErrorField(err, "sqlite", name); ok && field.CanInt() {
-			return field.Int()
+	code, _ := lock.DriverError(err, isDriversError)
+	if code.Kind() == reflect.Struct {
+		if extended := code.FieldByName("ExtendedCode"); extended.IsValid() {
+			code = extended
+		} else {
+			code = code.FieldByName("code")
 		}
+	}
+	switch {
+	case code.CanInt():
+		return code.Int()
+	case code.CanUint():
+		return int64(code.Uint())
 	}
 	return 0
 }
@@ -42,7 +59,7 @@ func Code(err error) int64 {
 const staleReason = "this transaction read the database before it asked for the write lock, which another has taken since; " +
 	"lock before the first read, or use Locker.Transact"
 
-// Classify explains an error of mattn/go-sqlite3 or modernc.org/sqlite.
+// Classify explains an error of a SQLite driver.
 func (Engine) Classify(err error) *lock.Failure {
 	switch code := Code(err); {
 	case code == 0:
@@ -85,7 +102,7 @@ func Attempt(req lock.Request) string {
 const firstPause, longestPause = 200 * time.Microsecond, 10 * time.Millisecond
 
 // Lock polls for the write lock, since SQLite's own wait ignores ctx.
-func (Engine) Lock(ctx context.Context, tx lock.Conn, req lock.Request) error {
+func Lock(ctx context.Context, tx driver.Querier, req lock.Request) error {
 	// Interrupting a statement would roll the transaction back.
 	steady := context.WithoutCancel(ctx)
 	timeout, err := busyTimeout(steady, tx)
@@ -110,29 +127,41 @@ func (Engine) Lock(ctx context.Context, tx lock.Conn, req lock.Request) error {
 // Begin polls begin, which opens a transaction on conn. With _txlock=immediate
 // in the DSN that takes the write lock, and would wait for the busy timeout
 // whatever req says.
-func Begin(ctx context.Context, conn lock.Conn, req lock.Request, begin func() error) error {
-	steady := context.WithoutCancel(ctx)
-	timeout, err := busyTimeout(steady, conn)
-	if err == nil {
-		_, err = conn.Exec(steady, setTimeoutSQL+"0")
-	}
-	if err != nil {
-		return err
-	}
-	err = poll(ctx, req, func() *lock.Failure {
-		if err := begin(); err != nil {
-			return failure(err)
-		}
-		return nil
+func Begin(ctx context.Context, conn driver.Querier, req lock.Request, begin func() error) error {
+	dirty, err := withBusyTimeout(context.WithoutCancel(ctx), conn, 0, func() error {
+		return poll(ctx, req, func() *lock.Failure {
+			if err := begin(); err != nil {
+				return failure(err)
+			}
+			return nil
+		})
 	})
-	if _, restoreErr := conn.Exec(steady, setTimeoutSQL+strconv.Itoa(timeout)); restoreErr != nil {
-		return &lock.Failure{Dirty: true, Err: cmp.Or(err, restoreErr)}
+	if dirty {
+		return &lock.Failure{Dirty: true, Reason: "the busy timeout could not be restored", Err: err}
 	}
 	return err
 }
 
-func busyTimeout(ctx context.Context, conn lock.Conn) (int, error) {
-	text, err := conn.Text(ctx, BusyTimeoutSQL)
+// withBusyTimeout runs fn while conn has that busy timeout, in milliseconds.
+// dirty says that it could not be set back.
+func withBusyTimeout(ctx context.Context, conn driver.Querier, millis int, fn func() error) (dirty bool, err error) {
+	usual, err := busyTimeout(ctx, conn)
+	switch {
+	case err != nil:
+		return false, err
+	case usual == millis:
+		return false, fn()
+	}
+	if _, err := conn.Exec(ctx, setTimeoutSQL+strconv.Itoa(millis)); err != nil {
+		return false, err
+	}
+	err = fn()
+	_, restoreErr := conn.Exec(ctx, setTimeoutSQL+strconv.Itoa(usual))
+	return restoreErr != nil, err
+}
+
+func busyTimeout(ctx context.Context, conn driver.Querier) (int, error) {
+	text, err := driver.Text(ctx, conn, BusyTimeoutSQL)
 	if err != nil {
 		return 0, err
 	}
@@ -146,12 +175,16 @@ func metHolder(f *lock.Failure) bool {
 // poll repeats try for as long as the database is busy and req may wait.
 func poll(ctx context.Context, req lock.Request, try func() *lock.Failure) error {
 	for pause := firstPause; ; pause = min(2*pause, longestPause) {
-		switch f := try(); {
+		f := try()
+		switch {
 		case f == nil:
 			return nil
 		case !metHolder(f):
 			return f
-		case req.Spent():
+		case req.Pacer != nil:
+			req = req.WaitFor(ctx, 0)
+		}
+		if req.Spent() {
 			return req.GaveUp(f.Err)
 		}
 		select {
@@ -163,7 +196,7 @@ func poll(ctx context.Context, req lock.Request, try func() *lock.Failure) error
 }
 
 // try asks for the lock once, with the busy timeout off for that moment only.
-func try(ctx context.Context, tx lock.Conn, req lock.Request, timeout int) *lock.Failure {
+func try(ctx context.Context, tx driver.Querier, req lock.Request, timeout int) *lock.Failure {
 	query, restore := Attempt(req), setTimeoutSQL+strconv.Itoa(timeout)
 	if timeout != 0 {
 		query = setTimeoutSQL + "0; " + writeLockSQL + "; " + restore
@@ -183,7 +216,38 @@ func try(ctx context.Context, tx lock.Conn, req lock.Request, timeout int) *lock
 // RolledBack reports whether a failed statement ended conn's transaction, as
 // an interrupt, a full disk or ON CONFLICT ROLLBACK does. If so, it leaves an
 // empty transaction open for the driver to roll back.
-func RolledBack(ctx context.Context, conn lock.Conn) bool {
+func RolledBack(ctx context.Context, conn driver.Querier) bool {
 	_, err := conn.Exec(ctx, beginSQL)
 	return err == nil
+}
+
+// confirmSQL fails inside a transaction, and does nothing outside one.
+const confirmSQL = beginSQL + "; ROLLBACK"
+
+// Confirm fails unless q is in a transaction.
+func (Engine) Confirm(ctx context.Context, q driver.Querier) error {
+	switch _, err := q.Exec(ctx, confirmSQL); {
+	case Code(err) == codeError:
+		return nil
+	case err == nil, isBusy(err):
+		return &lock.Failure{Outcome: lock.NoTransaction}
+	default:
+		return err
+	}
+}
+
+// NothingToCommit reports whether a commit failed because the transaction had
+// ended earlier.
+func NothingToCommit(err error) bool { return Code(err) == codeError }
+
+const queryOnlySQL = "PRAGMA query_only"
+
+// ForbidWrites makes the connection refuse to write, and returns the statement
+// that undoes that.
+func ForbidWrites(ctx context.Context, q driver.Querier) (undo string, err error) {
+	_, err = q.Exec(context.WithoutCancel(ctx), queryOnlySQL+" = 1")
+	if err != nil {
+		return "", err
+	}
+	return queryOnlySQL + " = 0", nil
 }

@@ -1,0 +1,8 @@
+// Package bridge lets packages txlock and lease lend the adapters a few functions
+// that are not part of their API. Those have the public packages' types in their
+// signatures, which this package cannot name, so package adapter gives them their
+// types back.
+package bridge
+
+// Core is set by package txlock, and Leases by package lease.
+var Core, Leases any

@@ -1,0 +1,387 @@
+package sched
+
+import (
+	"container/list"
+	"context"
+	"math/rand/v2"
+	"sync/atomic"
+	"time"
+
+	"github.com/txlock/txlock/internal/driver"
+	"github.com/txlock/txlock/internal/lock"
+)
+
+// Kind is what a caller does with its connection.
+type Kind uint8
+
+// The kinds of caller.
+const (
+	Transaction Kind = iota // Transact or Claim
+	Job                     // Do, whose function needs another connection
+	Session                 // it keeps its connection until it is closed
+	Lease                   // it polls on any connection, and needs no permit
+)
+
+// Call describes a caller.
+type Call struct {
+	Kind       Kind
+	IDs        []lock.ID // sorted; none for Claim and Session
+	OneLock    bool      // all keys are the same lock, as on SQLite
+	Shared     bool      // its lock can overlap with other shared ones
+	Try        bool      // it does not wait for a key
+	Limit      int       // the holders that the key admits, if more than 1
+	MaxWaiters int       // 0 for no cap
+	Table      string    // of a lease
+}
+
+// Ticket is one caller, from [Scheduler.Join] to [Ticket.Leave]. Only that
+// caller uses its methods.
+type Ticket struct {
+	Call
+	// SameDatabase reports whether a job's lock is certainly the one that a
+	// transaction would get for the same key.
+	SameDatabase func(context.Context, driver.Tx) bool
+
+	s      *Scheduler
+	outer  *Ticket // the call that this one runs inside, on any pool
+	number uint64
+	wake   chan struct{}
+	left   atomic.Bool
+
+	// The rest is guarded by the scheduler's mutex.
+	line      *line
+	queue     *list.List
+	place     *list.Element
+	overCap   *list.Element
+	hasTurn   bool
+	senior    bool // it has had a turn
+	moved     bool // it has gone to the back of a second key's line
+	connected bool // it waits in a line while it holds earlier keys
+	refusal   *lock.Failure
+
+	hasPermit    bool
+	permitPlace  *list.Element
+	permitNumber uint64
+	waitsInside  int // calls inside it that are waiting
+	jobsInside   int
+
+	grantedAt time.Time // zero until it holds its keys
+	firstBusy time.Time
+	slice     time.Duration // of the latest wait at the server
+	maxSlice  time.Duration
+	pollUntil time.Time // it leaves the connection to others until then
+	polling   bool      // the latest wait was only a try
+}
+
+func (t *Ticket) limit() int { return max(1, t.Limit) }
+
+func (t *Ticket) key(i int) lineKey {
+	if t.OneLock {
+		return lineKey{limit: 1}
+	}
+	return lineKey{t.IDs[i], t.limit(), t.Table}
+}
+
+func (t *Ticket) signal() {
+	select {
+	case t.wake <- struct{}{}:
+	default:
+	}
+}
+
+// Join returns a caller's ticket, which it must [Ticket.Leave], or refuses it.
+// ctx shows which calls it runs inside.
+func (s *Scheduler) Join(ctx context.Context, c Call) (*Ticket, error) {
+	t := &Ticket{Call: c, s: s, outer: innermost(ctx), wake: make(chan struct{}, 1), maxSlice: longestSlice}
+	t.outer.noteWait(1)
+	s.mu.Lock()
+	s.limit, t.number = s.pool.Limit(), s.number()
+	t.noteJob(1)
+	refusal := s.admit(t)
+	s.unlock()
+	if refusal != nil {
+		t.Leave()
+		return nil, refusal
+	}
+	return t, nil
+}
+
+func (s *Scheduler) admit(t *Ticket) *lock.Failure {
+	if t.Kind == Job && s.limit > 0 && (t.connectionsOutside()+1 >= s.limit || t.insideTransaction() && s.long.taken >= s.limit) {
+		return lastConnection()
+	}
+	// It waits first for the first key that others want too.
+	var first *line
+	for i := range t.IDs {
+		l := s.lines[t.key(i)]
+		if l == nil {
+			continue
+		}
+		if refusal := s.checkLine(l, t); refusal != nil {
+			return refusal
+		}
+		if first == nil && (l.members > 0 || l.holders.exclude(t)) {
+			first = l
+		}
+	}
+	if t.Try || len(t.IDs) == 0 {
+		if t.Try && t.Kind == Job && s.limit > 0 && s.long.taken >= s.limit-1 {
+			return lastConnection()
+		}
+		s.requestPermit(t)
+		return nil
+	}
+	if first == nil {
+		first = s.line(t.key(0))
+	}
+	if t.MaxWaiters > 0 && first.members >= t.MaxWaiters {
+		t.overCap = first.overCap.PushBack(t)
+	}
+	first.enter(t)
+	s.advance(first)
+	return nil
+}
+
+// checkLine refuses t for what is known of one of its keys.
+func (s *Scheduler) checkLine(l *line, t *Ticket) *lock.Failure {
+	// Readers with no writer in sight are only passing through.
+	excluded := !t.Shared || l.writers > 0 || l.blocked != nil || l.holders.exclude(t)
+	switch {
+	case t.Try && excluded && l.members > 0 && l.contended(t), t.Try && !s.hasRoom(t) && l.holders.exclude(t):
+		return &lock.Failure{Outcome: lock.Busy}
+	case !t.Try && excluded && t.MaxWaiters > 0 && l.members >= t.MaxWaiters:
+		return t.tooManyWaiters()
+	}
+	return nil
+}
+
+// Wait returns once t may take a connection and ask the server.
+func (t *Ticket) Wait(ctx context.Context) error {
+	for {
+		t.s.mu.Lock()
+		refusal, ready := t.refusal, t.hasTurn || t.line == nil && t.hasPermit
+		select {
+		case <-t.wake: // It has just been answered, and would cut the next pause short.
+		default:
+		}
+		t.s.mu.Unlock()
+		switch {
+		case refusal != nil:
+			return refusal
+		case ready:
+			return nil
+		}
+		select {
+		case <-t.wake:
+		case <-ctx.Done():
+			return t.Interrupted(ctx)
+		}
+	}
+}
+
+// Interrupted returns the failure of a wait in the process, for the turn or for
+// a connection, that ctx ended. It says whether a holder was to blame.
+func (t *Ticket) Interrupted(ctx context.Context) error {
+	if lock.Canceled(ctx) {
+		return &lock.Failure{Err: ctx.Err()}
+	}
+	t.s.mu.Lock()
+	defer t.s.mu.Unlock()
+	f := &lock.Failure{Outcome: lock.TimedOut, Unavailable: true}
+	switch {
+	case t.line != nil && t.line.contended(t):
+		f.Unavailable, f.Reason = false, "timed out waiting for the lock in this process's queue"
+	case t.line != nil && !t.hasTurn && t.line.turns > 0:
+		f.Reason = "timed out in this process's queue, behind a call that the pool or the server has not answered"
+	default:
+		f.Reason = "timed out waiting for the pool to free or open a connection"
+	}
+	return f
+}
+
+const (
+	// The usual first slice outlasts PostgreSQL's deadlock_timeout, so that the
+	// server still finds cycles. Slices double, since each new one starts at the
+	// back of the server's queue.
+	firstSlice, longestSlice = 2 * time.Second, 32 * time.Second
+	// shortSlice is the first slice on a full pool, and the longest pause
+	// between two polls.
+	shortSlice = 50 * time.Millisecond
+)
+
+// Busy implements [lock.Pacer].
+func (t *Ticket) Busy(ctx context.Context, i int) time.Time {
+	s := t.s
+	full := t.Kind != Lease && s.pool.Limit() > 0 && s.pool.InUse() >= s.pool.Limit()
+	s.mu.Lock()
+	defer s.unlock()
+	now := time.Now()
+	if t.firstBusy.IsZero() {
+		t.firstBusy = now
+	}
+	// No statement waits for whichever slot or lease comes free.
+	t.polling = t.Limit > 1 || t.Kind == Lease || now.Before(t.pollUntil)
+	end := now
+	if !t.polling {
+		if t.slice = min(max(2*t.slice, shortSlice), t.maxSlice); !full {
+			t.slice = max(t.slice, firstSlice)
+		}
+		end = now.Add(t.slice)
+	}
+	if t.line.key != t.key(i) && !t.changeLine(ctx, i, end) {
+		return now
+	}
+	l := t.line
+	s.foundBusy(l)
+	if l.blocked != nil && l.blocked != t || s.limit > 0 && l.jobs.exclude(t) {
+		t.slice = 0
+		return now
+	}
+	l.blocked = t
+	return end
+}
+
+// changeLine moves t to the line of its i-th key, and reports whether it got the
+// turn there by end. It keeps its connection for that only if it holds earlier
+// keys and has waited once already: otherwise two busy keys could each send it to
+// the other's line for ever.
+func (t *Ticket) changeLine(ctx context.Context, i int, end time.Time) bool {
+	s, l := t.s, t.s.line(t.key(i))
+	s.advance(t.exit())
+	if l.members > 0 && (i == 0 || !t.moved) {
+		t.senior, t.moved, t.slice = t.moved, true, 0
+		if !t.senior {
+			t.number = s.number()
+		}
+		l.enter(t)
+		return false
+	}
+	t.connected = true
+	l.enter(t)
+	s.advance(l)
+	s.unlock()
+	ctx, cancel := context.WithDeadline(ctx, end)
+	defer cancel()
+	err := t.Wait(ctx)
+	s.mu.Lock()
+	t.connected = false
+	return err == nil
+}
+
+// Again reports whether a wait at the server that failed with err was only cut
+// short by [Ticket.Busy].
+func (t *Ticket) Again(err error) bool {
+	f := lock.FailureOf(err)
+	switch {
+	case f == nil || t.firstBusy.IsZero():
+		return false
+	case f.Dirty && f.Outcome == lock.Failed && t.slice > firstSlice && t.maxSlice == longestSlice:
+		// The slice may have outgrown the driver's read timeout.
+		t.maxSlice = t.slice / 2
+		return true
+	}
+	return f.Outcome == lock.TimedOut && !f.Dirty && (f.SessionLimit == 0 || time.Since(t.firstBusy) < f.SessionLimit)
+}
+
+// Yield follows a wait that was cut short, once the connection is released. t
+// is first in its line again, and must [Ticket.Wait].
+func (t *Ticket) Yield(ctx context.Context) { t.YieldFor(ctx, shortSlice) }
+
+// YieldFor is [Ticket.Yield] with the longest pause between two polls. A release
+// in this process ends the pause.
+func (t *Ticket) YieldFor(ctx context.Context, pause time.Duration) {
+	s := t.s
+	// The holder may need the connection, so it gets as long as this wait had.
+	if !t.polling && s.pool.Limit() > 0 && s.pool.InUse()+1 >= s.pool.Limit() {
+		t.pollUntil = time.Now().Add(t.slice)
+	}
+	s.mu.Lock()
+	defer s.unlock()
+	s.dropPermit(t)
+	l := t.line
+	if t.polling && l.blocked == t {
+		s.unlock()
+		timer := time.NewTimer(pause - rand.N(pause/2+1)) // so that rivals fall out of step
+		select {
+		case <-timer.C:
+		case <-t.wake:
+		case <-ctx.Done():
+		}
+		timer.Stop()
+		s.mu.Lock()
+	}
+	if l = t.line; l != nil {
+		l.stepBack(t)
+		l.enqueue(t)
+		s.advance(l)
+	}
+}
+
+// Granted says that the server has given t its keys. The next caller gets the turn.
+func (t *Ticket) Granted() {
+	t.outer.noteWait(-1)
+	s := t.s
+	s.mu.Lock()
+	defer s.unlock()
+	t.grantedAt = time.Now()
+	waitedIn := t.exit()
+	t.noteHold(1)
+	if waitedIn != nil {
+		waitedIn.readersPass = t.Shared
+		if t.Kind == Lease {
+			waitedIn.lastBusy = t.grantedAt
+		}
+	}
+	s.advance(waitedIn)
+}
+
+// noteHold counts t among the holders of its keys, or with -1 takes it out.
+func (t *Ticket) noteHold(n int) {
+	if t.Kind == Lease {
+		return // Whoever has its token may release it.
+	}
+	for i := range t.IDs {
+		l := t.s.line(t.key(i))
+		if n < 0 && l.members > 0 {
+			if l.holders.exclusive+l.holders.shared >= t.limit() && !t.Shared {
+				l.lastBusy = time.Now()
+			}
+			// After a long hold, other processes' pollers get an even chance at a slot.
+			if t.Limit <= 1 || time.Since(t.grantedAt) < shortSlice {
+				l.wakePoller()
+			}
+		}
+		l.holders.add(t.Shared, n)
+		if t.Kind == Job {
+			l.jobs.add(t.Shared, n)
+		}
+		t.s.advance(l)
+	}
+}
+
+// Unlocked says that t's keys are gone, although it may still have its connection.
+func (t *Ticket) Unlocked() {
+	t.s.mu.Lock()
+	defer t.s.unlock()
+	t.unlocked()
+}
+
+func (t *Ticket) unlocked() {
+	if !t.left.Swap(true) && !t.grantedAt.IsZero() {
+		t.noteHold(-1)
+	}
+}
+
+// Leave ends the call, once its connection is released.
+func (t *Ticket) Leave() {
+	if t.grantedAt.IsZero() {
+		t.outer.noteWait(-1)
+	}
+	s := t.s
+	s.mu.Lock()
+	defer s.unlock()
+	s.dropPermit(t)
+	t.noteJob(-1)
+	t.unlocked()
+	s.advance(t.exit())
+}

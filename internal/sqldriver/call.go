@@ -1,0 +1,56 @@
+// Package sqldriver implements package driver for database/sql, and has the
+// middleware that wraps a database/sql driver.
+package sqldriver
+
+import (
+	"context"
+	"errors"
+
+	"github.com/txlock/txlock/internal/lock"
+)
+
+// call is a context that the middleware recognises. database/sql passes each
+// statement's context down, which is the only way from a *sql.Tx to the
+// connection beneath it, and costs no round trip.
+type call struct {
+	context.Context
+
+	guess   lock.Dialect // in which the statement is written; it is held back if that is wrong
+	exact   bool         // it only asks for the dialect, with MariaDB told from MySQL
+	confirm bool         // it only asks whether there is a transaction
+	named   lock.Request // it stands for these MySQL locks
+	begin   *beginCall   // it begins a transaction of the library's
+
+	// The middleware sets the rest.
+	actual   lock.Dialect
+	answered bool  // in place of the server,
+	err      error // with this result
+}
+
+type beginCall struct {
+	request *lock.Request // the PostgreSQL locks wanted, if any
+	reached func()        // called once the middleware has a connection for it
+}
+
+// errAnswered ends a query that the middleware did not send.
+var errAnswered = errors.New("txlock's middleware answered the statement")
+
+type callKey struct{}
+
+// Value makes the call visible through contexts that derive from it.
+func (c *call) Value(key any) any {
+	if key == (callKey{}) {
+		return c
+	}
+	return c.Context.Value(key)
+}
+
+func callOf(ctx context.Context) *call {
+	c, _ := ctx.Value(callKey{}).(*call)
+	return c
+}
+
+// misdirected reports whether the middleware found the guess wrong.
+func (c *call) misdirected() bool {
+	return c.guess != 0 && c.actual != 0 && c.actual.Family() != c.guess.Family()
+}

@@ -1,0 +1,63 @@
+package sqldriver
+
+import (
+	"context"
+	"database/sql"
+	"database/sql/driver"
+
+	"github.com/txlock/txlock/internal/engine/postgres"
+	"github.com/txlock/txlock/internal/lock"
+)
+
+// beginLocked opens a PostgreSQL transaction that holds call's locks. Whatever a
+// wrapper outside sends after its BEGIN then lands in the right transaction. At
+// the default level the lock also costs no round trip.
+func (c *conn) beginLocked(ctx context.Context, opts driver.TxOptions, call *call) (driver.Tx, error) {
+	var (
+		req, inner = *call.begin.request, innerConn{c.inner}
+		opened     driver.Tx
+		rows       int64
+		err        error
+	)
+	if sql.IsolationLevel(opts.Isolation) == sql.LevelDefault {
+		opened, c.inTx = &handmadeTx{c, ctx}, true
+		rows, err = inner.Exec(ctx, postgres.BeginWithAttempt(opts.ReadOnly, req))
+	} else {
+		if opened, err = c.begin(ctx, opts); err != nil {
+			return nil, err
+		}
+		attempt := postgres.Attempt(req)
+		rows, err = inner.Exec(ctx, attempt.SQL, attempt.Args...)
+	}
+	call.answered = true
+	if call.err = postgres.LockAndRenew(ctx, inner, req, rows, err); call.err == nil {
+		return opened, nil
+	}
+	// After a ROLLBACK a pooler would keep its connection to the server, with any
+	// session lock on it.
+	if lock.Dirty(call.err) || opened.Rollback() != nil {
+		_ = c.Close()
+	}
+	return nil, call.err
+}
+
+// handmadeTx is a PostgreSQL transaction that was begun together with its lock,
+// and so without the driver's BeginTx.
+type handmadeTx struct {
+	conn *conn
+	ctx  context.Context
+}
+
+func (t *handmadeTx) Commit() error {
+	if t.conn.inTx = false; t.conn.closed {
+		return driver.ErrBadConn
+	}
+	return t.conn.settle(postgres.Commit(t.ctx, innerConn{t.conn.inner}))
+}
+
+func (t *handmadeTx) Rollback() error {
+	if t.conn.inTx = false; t.conn.closed {
+		return driver.ErrBadConn
+	}
+	return t.conn.settle(postgres.Rollback(t.ctx, innerConn{t.conn.inner}))
+}

@@ -1,0 +1,163 @@
+package txlock
+
+import (
+	"context"
+	"sync"
+	"time"
+
+	"github.com/txlock/txlock/internal/driver"
+	"github.com/txlock/txlock/internal/engine"
+	"github.com/txlock/txlock/internal/lock"
+	"github.com/txlock/txlock/internal/sched"
+)
+
+// job is the lock of Do: it is held on a connection of its own, and proven with
+// a heartbeat.
+type job struct {
+	*call
+
+	dialect lock.Dialect
+	engine  engine.Sessions
+	ticket  *sched.Ticket
+	conn    driver.Conn
+	id      lock.ID   // the key, or the slot of it that is held
+	proven  time.Time // when the last answered statement was sent
+
+	talking    chan struct{}   // a mutex for conn, whose wait a context can end
+	statements context.Context // ends when the connection is to be given up
+	hangUp     context.CancelFunc
+	standing   context.Context // ends with the loss as its cause
+	fall       context.CancelCauseFunc
+	finished   chan struct{} // closed when fn has returned
+	closed     chan struct{} // closed when conn has been released
+	finishOnce sync.Once
+
+	mu       sync.Mutex
+	cancelFn context.CancelCauseFunc
+}
+
+func (j *job) interval() time.Duration { return j.lossTimeout / 4 }
+
+func (j *job) take(ctx context.Context, req lock.Request) (err error) {
+	j.proven = time.Now()
+	j.id, err = j.engine.Hold(ctx, j.conn, req, lock.Expiry(j.lossTimeout))
+	// After a long wait the age of the grant is unknown.
+	if err == nil && time.Since(j.proven) > j.interval() {
+		j.proven = time.Now()
+		if err := j.engine.Beat(ctx, j.conn, j.id); err != nil {
+			return lock.Broken(err)
+		}
+	}
+	return err
+}
+
+// onLoss has cancel called if the lock is lost, or has been.
+func (j *job) onLoss(cancel context.CancelCauseFunc) {
+	j.mu.Lock()
+	defer j.mu.Unlock()
+	if j.cancelFn = cancel; j.standing.Err() != nil {
+		cancel(context.Cause(j.standing))
+	}
+}
+
+func (j *job) lose(reason string, cause error) {
+	j.mu.Lock()
+	defer j.mu.Unlock()
+	j.fall(j.subject().Explain(&lock.Failure{Outcome: lock.Lost, Reason: "the lock was lost: " + reason, Err: cause}))
+	if j.cancelFn != nil {
+		j.cancelFn(context.Cause(j.standing))
+	}
+}
+
+// watch starts the heartbeat, which goes on until [job.release].
+func (j *job) watch() {
+	j.standing, j.fall = context.WithCancelCause(context.Background())
+	j.statements, j.hangUp = context.WithCancel(context.Background())
+	j.finished, j.closed = make(chan struct{}), make(chan struct{})
+	// The timer is apart from the beat, as lib/pq ignores a statement's
+	// deadline on a silent network.
+	watchdog := time.AfterFunc(time.Until(j.proven.Add(j.lossTimeout)), func() {
+		j.lose("the server did not answer for "+j.lossTimeout.String(), nil)
+	})
+	go func() {
+		defer close(j.closed)
+		defer j.ticket.Leave()
+		err := j.beat(watchdog)
+		if lock.Is(err, lock.Lost) {
+			j.lose(err.Error(), nil)
+		} else if err != nil {
+			j.lose("its connection failed", err)
+		}
+		// The server may still hold it, and then it should until fn returns.
+		<-j.finished
+		watchdog.Stop()
+		j.conn.Release(err != nil)
+	}()
+}
+
+// beat proves the lock until fn has returned, and then releases it. It keeps
+// j.talking when it returns.
+func (j *job) beat(watchdog *time.Timer) error {
+	ticker := time.NewTicker(j.interval())
+	defer ticker.Stop()
+	for {
+		select {
+		case <-j.finished:
+			j.talking <- struct{}{}
+			return j.engine.Release(j.statements, j.conn, j.id)
+		case <-ticker.C:
+		}
+		j.talking <- struct{}{}
+		sent := time.Now()
+		if err := j.engine.Beat(j.statements, j.conn, j.id); err != nil {
+			return err
+		}
+		<-j.talking
+		watchdog.Reset(time.Until(sent.Add(j.lossTimeout)))
+	}
+}
+
+// release returns nil only if the lock stood all the while. It may be called again.
+func (j *job) release() error {
+	j.finishOnce.Do(func() {
+		defer j.hangUp()
+		close(j.finished)
+		select {
+		case <-j.closed:
+		case <-j.standing.Done():
+			j.hangUp()
+			select {
+			case <-j.closed:
+			case <-time.After(min(j.interval(), time.Second)):
+				j.ticket.Unlocked()
+			}
+		}
+	})
+	return context.Cause(j.standing)
+}
+
+// sameDatabase reports whether tx would certainly wait for this very lock.
+func (j *job) sameDatabase(ctx context.Context, tx driver.Tx) bool {
+	if j.id != j.request.IDs[0] {
+		return false // It holds another slot of the key.
+	}
+	if tx.Dialect(ctx).Family() != j.dialect.Family() {
+		return false
+	}
+	theirs, err := j.engine.Identify(ctx, tx, j.id)
+	if err != nil || theirs == "" {
+		return false
+	}
+	select {
+	case j.talking <- struct{}{}:
+		defer func() { <-j.talking }()
+	case <-j.closed:
+		return false
+	case <-j.standing.Done():
+		return false
+	case <-ctx.Done():
+		return false
+	}
+	ours, err := j.engine.Identify(j.statements, j.conn, j.id)
+	return err == nil && ours == theirs
+}
