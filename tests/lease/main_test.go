@@ -128,7 +128,7 @@ func (s *site) guarded(t *testing.T, l *lease.Lease) *sql.Tx {
 	return tx
 }
 
-func mustExec(t *testing.T, h lock.Handle, query string) {
+func mustExec(t *testing.T, h execer, query string) {
 	t.Helper()
 	_, err := h.ExecContext(t.Context(), query)
 	require.NoError(t, err)
@@ -201,4 +201,8 @@ func playChild(role string) any {
 		fmt.Println(store.Guard(context.WithoutCancel(ctx), tx, key, l.Token))
 		return nil
 	})
+}
+
+type execer interface {
+	ExecContext(ctx context.Context, query string, args ...any) (sql.Result, error)
 }

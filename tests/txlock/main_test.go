@@ -17,6 +17,7 @@ import (
 	"golang.org/x/sync/errgroup"
 
 	"github.com/txlock/txlock"
+	"github.com/txlock/txlock/internal/adapter"
 	"github.com/txlock/txlock/tests/testdb"
 )
 
@@ -186,4 +187,9 @@ func async(t *testing.T, fn func() error) func() error {
 			return nil
 		}
 	}
+}
+
+// waiting counts the callers of locker's pool that wait for key.
+func waiting(locker *txlock.Locker, key txlock.Key) int {
+	return adapter.Core.Scheduler(locker).Waiting(adapter.Core.ID(key))
 }

@@ -16,7 +16,7 @@ import (
 
 	"github.com/txlock/txlock"
 	"github.com/txlock/txlock/internal/lock"
-	"github.com/txlock/txlock/internal/middleware"
+	"github.com/txlock/txlock/internal/sqldriver"
 	"github.com/txlock/txlock/tests/testdb"
 )
 
@@ -149,7 +149,7 @@ func TestMiddlewareAddsNoRoundTrip(t *testing.T) {
 
 func connector(t *testing.T, d *testdb.Database) driver.Connector {
 	t.Helper()
-	c, err := middleware.Connector(d.Open(t).Driver(), d.DSN)
+	c, err := sqldriver.Connector(d.Open(t).Driver(), d.DSN)
 	require.NoError(t, err)
 	return c
 }

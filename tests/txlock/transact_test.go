@@ -190,9 +190,9 @@ func TestFnMustNotEndTheTransaction(t *testing.T) {
 // lineUp starts fn, and returns when it waits for key behind the earlier ones.
 func lineUp(t *testing.T, locker *txlock.Locker, fn func() error) func() error {
 	t.Helper()
-	before := locker.Waiting(key)
+	before := waiting(locker, key)
 	result := async(t, fn)
-	testdb.Await(t, "the caller queues", func() bool { return locker.Waiting(key) > before })
+	testdb.Await(t, "the caller queues", func() bool { return waiting(locker, key) > before })
 	return result
 }
 
@@ -232,13 +232,13 @@ func TestWaitersQueueInOrderOnOneConnection(t *testing.T) {
 		require.ErrorIs(t, locker.Transact(t.Context(), key, nothing, txlock.MaxWaiters(21), txlock.Timeout(time.Millisecond)), txlock.ErrTimeout)
 
 		leave()
-		testdb.Await(t, "the cancelled leave", func() bool { return locker.Waiting(key) == len(wanted) })
+		testdb.Await(t, "the cancelled leave", func() bool { return waiting(locker, key) == len(wanted) })
 		require.NoError(t, holder.Commit())
 		for i, result := range results {
 			require.Equal(t, i%5 == 1, errors.Is(result(), context.Canceled))
 		}
 		require.Equal(t, wanted, order)
-		require.Zero(t, locker.Waiting(key))
+		require.Zero(t, waiting(locker, key))
 	})
 }
 
