@@ -174,11 +174,9 @@ func gaveUp(ctx context.Context, last error, terms settings) error {
 	switch {
 	case lock.FailureOf(last) == nil && last != nil && errors.Is(ctx.Err(), context.DeadlineExceeded):
 		return &lock.Failure{Outcome: lock.TimedOut, Unavailable: !passing(last), Err: ctx.Err()}
-	case errors.Is(last, lock.ErrAgain):
-		return &lock.Failure{Outcome: lock.TimedOut, Unavailable: true, Reason: "timed out: " + last.Error()}
 	case !passing(last):
 		return last
-	case terms.timeout > 0:
+	case terms.timeout > 0 || errors.Is(last, lock.ErrAgain):
 		return &lock.Failure{Outcome: lock.TimedOut, Reason: "timed out: " + last.Error()}
 	}
 	return &lock.Failure{Outcome: lock.Busy, Reason: last.Error()}

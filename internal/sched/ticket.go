@@ -325,13 +325,13 @@ func (t *Ticket) Granted() {
 	defer s.unlock()
 	t.grantedAt = time.Now()
 	waitedIn := t.exit()
-	t.noteHold(1)
 	if waitedIn != nil {
 		waitedIn.readersPass = t.Shared
 		if t.Kind == Lease {
 			waitedIn.lastBusy = t.grantedAt
 		}
 	}
+	t.noteHold(1)
 	s.advance(waitedIn)
 }
 

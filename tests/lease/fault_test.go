@@ -201,11 +201,12 @@ func TestCallsThatDoNotWaitGiveUpOnAFullPool(t *testing.T) {
 	})
 }
 
-func TestUnknownDriverGetsItsDialectFromTheMiddlewareOrAnError(t *testing.T) {
+func TestUnknownDriverGetsItsDialectFromTheMiddlewareOrTheServer(t *testing.T) {
 	each(t, []testdb.Target{testdb.MariaDB, testdb.SQLiteModernc}, func(t *testing.T, s *site) {
 		db := sql.OpenDB(s.forgetful())
 		defer db.Close()
-		err := lease.New(db, lease.Table("fresh")).Migrate(t.Context())
+		require.NoError(t, lease.New(db, lease.Table("asked")).Migrate(t.Context()))
+		err := lease.New(db, lease.Table("fresh"), lease.Dialect(txlock.Postgres)).Migrate(t.Context())
 		require.ErrorIs(t, err, errors.ErrUnsupported)
 		require.ErrorContains(t, err, "pass lease.Dialect(txlock."+s.Dialect.Family().String()+")")
 
