@@ -7,6 +7,7 @@ import (
 	"os"
 	"time"
 
+	"github.com/go-sql-driver/mysql"
 	"github.com/spf13/pflag"
 
 	"github.com/txlock/txlock/internal/dsn"
@@ -50,6 +51,11 @@ func open(origin string, source dsn.Source, err error) (*sql.DB, error) {
 		return nil, failf(exitUsage, "%s: %v", origin, err)
 	}
 	return sql.OpenDB(connector), nil
+}
+
+func isMySQL(db *sql.DB) bool {
+	_, ok := db.Driver().(*mysql.MySQLDriver)
+	return ok
 }
 
 // application names this process to the server, so that ls leads to it.

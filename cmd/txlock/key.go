@@ -4,8 +4,8 @@ import (
 	"fmt"
 	"strings"
 
+	"github.com/txlock/txlock/internal/adapter"
 	"github.com/txlock/txlock/internal/engine/mysql"
-	"github.com/txlock/txlock/internal/lock"
 )
 
 const (
@@ -37,6 +37,6 @@ func showKey(args []string) error {
 	if err != nil {
 		return err
 	}
-	id := lock.IDOf(key)
+	id := adapter.Core.ID(key.Key)
 	return output(fmt.Sprintf(keyReport, key.call, id, strings.Replace(id.String(), ",", ", ", 1), mysql.Name(id)))
 }

@@ -3,6 +3,7 @@ package main
 import (
 	"cmp"
 	"context"
+	"database/sql"
 	"encoding/json"
 	"errors"
 	"fmt"
@@ -61,12 +62,15 @@ func list(args []string) error {
 		return err
 	}
 	defer db.Close()
+	if err := keys.checkEngine(db); err != nil {
+		return err
+	}
 	ctx, cancel := context.WithTimeout(context.Background(), patience)
 	defer cancel()
 	if err := connect(ctx, db); err != nil {
 		return err
 	}
-	listings, err := inspect(ctx, txlock.New(db), keys)
+	listings, err := inspect(ctx, db, keys)
 	if err != nil {
 		return err
 	}
@@ -80,7 +84,36 @@ func list(args []string) error {
 	return output(printableJSON(string(encoded)) + "\n")
 }
 
-func inspect(ctx context.Context, locker *txlock.Locker, keys keyArgs) ([]listing, error) {
+// inspect lists keys, or all of the database's if there are none.
+func inspect(ctx context.Context, db *sql.DB, keys keyArgs) ([]listing, error) {
+	slices.SortStableFunc(keys, func(a, b keyArg) int { return a.Compare(b.Key) })
+	// MySQL names sort last. They belong to no database, so Locks leaves them out.
+	var names keyArgs
+	if i := slices.IndexFunc(keys, func(key keyArg) bool { return key.flag == mysqlNameFlag }); i >= 0 && isMySQL(db) {
+		keys, names = keys[:i], slices.CompactFunc(keys[i:], func(a, b keyArg) bool { return a.Equal(b.Key) })
+	}
+	locker, listings := txlock.New(db), []listing{}
+	if len(keys) > 0 || len(names) == 0 {
+		var err error
+		if listings, err = inspectNumbers(ctx, locker, keys); err != nil {
+			return nil, err
+		}
+	}
+	for _, name := range names {
+		holders, err := locker.Holders(ctx, name.Key)
+		if err != nil {
+			return nil, err
+		}
+		for _, l := range gather(holders, keyArgs{name}, nil) {
+			l.Key = "mysql:" + name.name
+			listings = append(listings, l)
+		}
+	}
+	return listings, nil
+}
+
+// inspectNumbers takes keys in their order.
+func inspectNumbers(ctx context.Context, locker *txlock.Locker, keys keyArgs) ([]listing, error) {
 	infos, err := locker.Locks(ctx)
 	switch {
 	case !errors.Is(err, errors.ErrUnsupported):
@@ -89,7 +122,6 @@ func inspect(ctx context.Context, locker *txlock.Locker, keys keyArgs) ([]listin
 		return nil, fmt.Errorf("%w; txlock ls KEY shows a key's holder without that", err)
 	}
 	warn("showing only the holders' ids, and no waiters: " + strings.TrimPrefix(err.Error(), "txlock: "))
-	slices.SortStableFunc(keys, func(a, b keyArg) int { return a.Compare(b.Key) })
 	for i, key := range keys {
 		if i > 0 && key.Equal(keys[i-1].Key) {
 			continue

@@ -18,6 +18,8 @@ import (
 	"strings"
 
 	"github.com/spf13/pflag"
+
+	"github.com/txlock/txlock"
 )
 
 // The first four are from sysexits.h, and the others are the shell's.
@@ -42,7 +44,8 @@ psql's PG variables. Each subcommand describes itself with --help.
 `
 
 // failure is an error with the exit code that reports it. Any other error
-// exits with exitUnavailable.
+// exits with exitUnavailable, as txlock.ErrUnavailable does, unless it is about
+// a key that the server cannot take.
 type failure struct {
 	code    int
 	message string // empty if the code says it all
@@ -95,6 +98,9 @@ func report(err error) int {
 	var f failure
 	if errors.As(err, &f) {
 		return f.code
+	}
+	if errors.Is(err, txlock.ErrInvalidKey) {
+		return exitUsage
 	}
 	return exitUnavailable
 }

@@ -34,6 +34,7 @@ type job struct {
 	argv        []string
 	key         txlock.Key
 	mode        txlock.Mode
+	limit       int
 	wait        time.Duration
 	lossTimeout time.Duration
 	busyCode    int
@@ -50,6 +51,7 @@ func run(args []string) error {
 	flags.FuncP("timeout", "w", "the same, in `SECONDS` or as a duration", orSeconds(wait))
 	shared := flags.BoolP("shared", "s", false, "exclude only exclusive holders (on MySQL and MariaDB, all)")
 	exclusive := flags.BoolP("exclusive", "x", false, "exclude all other holders, which is the default")
+	flags.IntVar(&j.limit, "limit", 1, "let `N` holders have the key at once")
 	flags.IntVarP(&j.busyCode, "busy-exit-code", "E", exitBusy, "exit with this `CODE` on giving up; 0 also silences the message")
 	flags.Func("loss-timeout", "take the lock as lost when the server is silent for this `DURATION` (default "+j.lossTimeout.String()+")",
 		duration(&j.lossTimeout, 100*time.Millisecond, time.Hour))
@@ -66,6 +68,10 @@ func run(args []string) error {
 		return failf(exitUsage, "--no-wait contradicts --wait and --timeout; give one")
 	case *shared && *exclusive:
 		return failf(exitUsage, "--shared and --exclusive contradict each other; give one")
+	case j.limit < 1 || j.limit > txlock.MaxLimit:
+		return failf(exitUsage, "--limit must lie between 1 and %d", txlock.MaxLimit)
+	case *shared && j.limit > 1:
+		return failf(exitUsage, "--shared admits any number of holders, which contradicts --limit; give one")
 	case j.busyCode < 0 || j.busyCode > 255:
 		return failf(exitUsage, "--busy-exit-code must lie between 0 and 255")
 	}
@@ -85,6 +91,9 @@ func run(args []string) error {
 		return err
 	}
 	defer db.Close()
+	if err := keys.checkEngine(db); err != nil {
+		return err
+	}
 	// A typing error should not show only after a long wait.
 	if _, err := locate(j.argv[0]); err != nil {
 		return err
@@ -103,7 +112,7 @@ func (j job) run(db *sql.DB) error {
 				outcome = launch(held, j.argv, signals, j.lossTimeout)
 			}
 			return nil
-		}, j.mode, txlock.Timeout(j.wait), txlock.LossTimeout(j.lossTimeout))
+		}, j.mode, txlock.Limit(j.limit), txlock.Timeout(j.wait), txlock.LossTimeout(j.lossTimeout))
 	}
 	if interrupted := endWait(); interrupted != nil {
 		return interrupted

@@ -18,11 +18,11 @@ import (
 )
 
 // race starts ten jobs at once, and counts those that ran side by side.
-func race(t *testing.T, url string, key func(i int) string) (ran int) {
+func race(t *testing.T, url string, key func(i int) string, flags ...string) (ran int) {
 	t.Helper()
 	var jobs []*process
 	for i := range 10 {
-		jobs = append(jobs, spawn(t, url, script("echo running; cat", "--no-wait", key(i))...))
+		jobs = append(jobs, spawn(t, url, script("echo running; cat", append([]string{"--no-wait", key(i)}, flags...)...)...))
 	}
 	require.Eventually(t, func() bool {
 		return !slices.ContainsFunc(jobs, func(p *process) bool { return !p.ended() && p.stdout.String() == "" })
@@ -42,6 +42,31 @@ func TestOneOfTenProcessesRuns(t *testing.T) {
 	testdb.Each(t, servers, func(t *testing.T, d *testdb.Database) {
 		assert.Equal(t, 1, race(t, d.URL, func(int) string { return "job" }))
 		assert.Equal(t, 10, race(t, d.URL, func(i int) string { return "job" + strings.Repeat("+", i) }), "control: ten keys")
+	})
+}
+
+func TestLimitAdmitsThatManyProcesses(t *testing.T) {
+	testdb.Each(t, servers, func(t *testing.T, d *testdb.Database) {
+		assert.Equal(t, 3, race(t, d.URL, func(int) string { return "job" }, "--limit=3"))
+
+		hold(t, d.URL, "job")
+		second := hold(t, d.URL, "job", "--limit=2")
+		spawn(t, d.URL, script("true", "job", "--limit=2", "--wait=50ms")...).exits(t, exitBusy)
+		third := spawn(t, d.URL, script("echo ran", "job", "--limit=2")...)
+		second.release(t)
+		third.exits(t, 0).says(t, "ran")
+	})
+}
+
+func TestSilentServerIsNotABusyLock(t *testing.T) {
+	testdb.EachInParallel(t, engines, func(t *testing.T, d *testdb.Database) {
+		hold(t, d.URL, "job")
+		proxied, proxy := d.Proxied(t)
+		waiter := spawn(t, proxied.URL, script("echo ran", "job", "--wait=3s", "-E0")...)
+		d.Watch(t).AwaitWaiters(1)
+		proxy.Silence()
+		assert.Empty(t, waiter.exits(t, exitUnavailable).stdout.String())
+		assert.Contains(t, waiter.stderr.String(), `"job"`)
 	})
 }
 
