@@ -31,7 +31,7 @@ type (
 
 	// TransactOption is an option of [Locker.Transact]: a [Mode], a [Timeout],
 	// a [Dialect], [Observe], [Trace], [MaxWaiters], [Limit], [Isolation],
-	// [ReadOnly] or [Retry].
+	// [ReadOnly], [Direct] or [Retry].
 	TransactOption interface {
 		LockerOption
 		transactOption()
@@ -123,6 +123,14 @@ const ReadOnly = readOnly(true)
 
 type readOnly bool
 
+// Direct says that no proxy reads the pool's SQL. On MariaDB, and on MySQL with
+// multiStatements=true, [Locker.Transact] then sends the lock with the start of
+// the transaction and the release with its commit, which saves two round trips.
+// A proxy that routes by statement could miss both. Elsewhere it changes nothing.
+const Direct = direct(true)
+
+type direct bool
+
 // Limit is an option, as in Limit(3), that lets a key have that many holders at
 // once, across all processes. It lies between 1, the default, and [MaxLimit], and
 // does not combine with [Shared] or with several keys. SQLite admits one holder.
@@ -159,6 +167,7 @@ type settings struct {
 	tracer      Tracer
 	isolation   sql.IsolationLevel
 	readOnly    bool
+	direct      bool
 	limit       int
 	retries     int
 	maxWaiters  int
@@ -224,6 +233,9 @@ func (Isolation) transactOption()     {}
 
 func (r readOnly) apply(s *settings) { s.readOnly = bool(r) }
 func (readOnly) transactOption()     {}
+
+func (d direct) apply(s *settings) { s.direct = bool(d) }
+func (direct) transactOption()     {}
 
 func (l Limit) apply(s *settings) { s.limit = int(l) }
 func (Limit) transactOption()     {}

@@ -62,7 +62,7 @@ func (l *Locker) transact(ctx context.Context, keys []Key, fn step, opts []Trans
 		var tx ownedTx
 		if err == nil {
 			options := sql.TxOptions{Isolation: c.isolation, ReadOnly: c.readOnly}
-			tx, err = l.begin(ctx, c, caller, driver.TxOptions{TxOptions: options, Dialect: d, Request: &c.request})
+			tx, err = l.begin(ctx, c, caller, driver.TxOptions{TxOptions: options, Dialect: d, Request: &c.request, Direct: c.direct})
 		}
 		// The Timeout covers the waits of all runs.
 		if c.timeout > NoWait && c.timeout != Forever {

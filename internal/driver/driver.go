@@ -59,6 +59,13 @@ type Pool interface {
 	Acquire(ctx context.Context) (Conn, error)
 }
 
+// Interrupter is a Pool that may know more of its driver.
+type Interrupter interface {
+	// Interrupts reports whether a statement returns when its context ends, even
+	// if the network is silent.
+	Interrupts() bool
+}
+
 // Conn is one connection, until it is released.
 type Conn interface {
 	Lister

@@ -57,7 +57,8 @@ func (p *Pool) Begin(wait, ctx context.Context, opts driver.TxOptions) (driver.O
 	case opts.Dialect == lock.SQLite:
 		err = t.beginOnSQLite(wait, ctx, *opts.Request)
 	default:
-		if _, err = t.begin(wait, ctx, nil); err == nil {
+		var locked bool
+		if locked, err = t.begin(wait, ctx, nil); err == nil && !locked {
 			err = t.locks().Lock(ctx, *opts.Request)
 		}
 	}
@@ -90,10 +91,13 @@ func (t *ownedTx) begin(wait, ctx context.Context, req *lock.Request) (locked bo
 		untieWait = context.AfterFunc(wait, cancel)
 	}
 	untie := context.AfterFunc(ctx, cancel)
-	c := &call{Context: lifetime, begin: &beginCall{req, func() {
+	c := &call{Context: lifetime, begin: &beginCall{request: req, statements: ctx, reached: func() {
 		t.followed = true
 		untieWait()
 	}}}
+	if t.opts.Direct && t.opts.Dialect.Family() == lock.MySQL {
+		c.begin.direct = t.opts.Request
+	}
 	t.tx, t.handle, err = t.beginTx(c, &t.opts.TxOptions)
 	interrupted := !untie()
 	waitEnded := !untieWait() && !t.followed

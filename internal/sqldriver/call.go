@@ -28,8 +28,10 @@ type call struct {
 }
 
 type beginCall struct {
-	request *lock.Request // the PostgreSQL locks wanted, if any
-	reached func()        // called once the middleware has a connection for it
+	request    *lock.Request   // the PostgreSQL locks wanted, if any
+	direct     *lock.Request   // the MySQL locks that may share its message, if any
+	statements context.Context // for those
+	reached    func()          // called once the middleware has a connection for it
 }
 
 // errAnswered ends a query that the middleware did not send.

@@ -33,6 +33,8 @@ type connector struct {
 
 	known atomic.Uint32 // a lock.Dialect
 	exact atomic.Bool   // known tells MariaDB from MySQL
+
+	statementsApart atomic.Bool // MySQL has refused several statements in one message
 }
 
 func (c *connector) Connect(ctx context.Context) (driver.Conn, error) {

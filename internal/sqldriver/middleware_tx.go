@@ -45,6 +45,9 @@ func (c *conn) BeginTx(ctx context.Context, opts driver.TxOptions) (driver.Tx, e
 		if c.plainPostgres && call.begin.request != nil {
 			return c.beginLocked(ctx, opts, call)
 		}
+		if call.begin.direct != nil {
+			return c.beginDirect(ctx, opts, call)
+		}
 	}
 	return c.begin(ctx, opts)
 }

@@ -1,0 +1,4 @@
+package pgxdriver
+
+// Interrupts implements [driver.Interrupter].
+func (*Pool) Interrupts() bool { return true }
