@@ -140,14 +140,6 @@ func withLockWait(ctx context.Context, db driver.Pool, seconds string, fn func(d
 	return n, cmp.Or(connErr, err)
 }
 
-const (
-	errDuplicateEntry      = 1062
-	errNoSuchTable         = 1146
-	errOptionPrevents      = 1290
-	errReadOnlyTransaction = 1792
-	errReadOnlyMode        = 1836
-)
-
 // Explain takes a deadlock or a lock wait timeout as passing.
 func (l Leases) Explain(err error) error {
 	switch Number(err) {
@@ -155,7 +147,8 @@ func (l Leases) Explain(err error) error {
 		return lock.ErrAgain
 	case errNoSuchTable:
 		return lock.NoLeaseTable(l.table, err)
-	case errOptionPrevents, errReadOnlyTransaction, errReadOnlyMode:
+	}
+	if refusedAsReadOnly(err) {
 		return &lock.Failure{Outcome: lock.Replica, Err: err}
 	}
 	return err

@@ -33,24 +33,31 @@ func Flavour(version string) lock.Dialect {
 const Marker = "/* txlock */ "
 
 const (
-	errRecordChanged      = 1020
-	errTooManyConnections = 1040
-	errShuttingDown       = 1053
-	errNameTooLong        = 1059 // MariaDB
-	errUnknownTable       = 1109
-	errTableAccess        = 1142
-	errLockWaitTimeout    = 1205
-	errLockTableFull      = 1206
-	errDeadlock           = 1213
-	errNeedsPrivilege     = 1227
-	errNoSavepoint        = 1305
-	errConnectionKilled   = 1927
-	errStatementTimeout   = 1969 // MariaDB
-	errQueryTimeout       = 3024 // MySQL
-	errWrongLockName      = 3057 // MySQL
-	errUserLockDeadlock   = 3058 // MySQL
-	errLockNoWait         = 3572 // MySQL
-	errOverlongLockName   = 4163 // MySQL
+	errRecordChanged       = 1020
+	errTooManyConnections  = 1040
+	errShuttingDown        = 1053
+	errNameTooLong         = 1059 // MariaDB
+	errDuplicateEntry      = 1062
+	errSyntax              = 1064
+	errUnknownTable        = 1109
+	errTableAccess         = 1142
+	errNoSuchTable         = 1146
+	errLockWaitTimeout     = 1205
+	errLockTableFull       = 1206
+	errDeadlock            = 1213
+	errNeedsPrivilege      = 1227
+	errOptionPrevents      = 1290
+	errNoSavepoint         = 1305
+	errInTransaction       = 1568
+	errReadOnlyTransaction = 1792
+	errReadOnlyMode        = 1836
+	errConnectionKilled    = 1927
+	errStatementTimeout    = 1969 // MariaDB
+	errQueryTimeout        = 3024 // MySQL
+	errWrongLockName       = 3057 // MySQL
+	errUserLockDeadlock    = 3058 // MySQL
+	errLockNoWait          = 3572 // MySQL
+	errOverlongLockName    = 4163 // MySQL
 )
 
 // Number returns the number of the server's error in err, or 0.
@@ -82,10 +89,19 @@ func (Engine) Classify(err error) *lock.Failure {
 		f.Outcome = lock.Busy
 	case errLockTableFull:
 		f.Aborted = true
+	case errInTransaction:
+		f.Reason = "the connection is in a transaction already, as it is after every commit under completion_type=CHAIN; add completion_type=NO_CHAIN to the DSN"
 	case errTooManyConnections, errShuttingDown, errConnectionKilled:
 		f.Unavailable = true
 	}
 	return f
+}
+
+// refusedAsReadOnly reports whether err is the refusal of a write, or of a lock for
+// one, by a server or a transaction that is read-only.
+func refusedAsReadOnly(err error) bool {
+	number := Number(err)
+	return number == errOptionPrevents || number == errReadOnlyTransaction || number == errReadOnlyMode
 }
 
 // failure explains any error of a statement that the library sent.

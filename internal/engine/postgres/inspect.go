@@ -11,10 +11,12 @@ import (
 	"github.com/txlock/txlock/internal/lock"
 )
 
-// A lock of a prepared transaction has no process.
+// A lock of a prepared transaction has no process. The column waitstart exists from
+// PostgreSQL 14, and before that the start of the waiting statement stands in.
 const locksSQL = `SELECT CAST(l.classid AS int8) << 32 | CAST(l.objid AS int8), l.objsubid = 2, l.mode = 'ShareLock', l.granted,
 	coalesce(l.pid, 0), coalesce(CAST(a.usename AS text), ''), coalesce(a.application_name, ''),
-	coalesce(date_part('epoch', clock_timestamp() - l.waitstart), 0),
+	coalesce(date_part('epoch', clock_timestamp() - CASE WHEN NOT l.granted THEN
+		coalesce(CAST(to_jsonb(l) ->> 'waitstart' AS timestamptz), a.query_start) END), 0),
 	CASE WHEN l.granted THEN '' ELSE array_to_string(pg_blocking_pids(l.pid), ' ') END
 FROM pg_locks AS l LEFT JOIN pg_stat_activity AS a ON a.pid = l.pid
 WHERE l.locktype = 'advisory' AND l.database = (SELECT oid FROM pg_database WHERE datname = current_database())`
