@@ -9,7 +9,7 @@
 //	mux.Handle("POST /accounts/{id}/withdrawals", perAccount(withdraw))
 //
 // The handler gets its transaction from [Tx]. The locker may be txlock's,
-// sqlxlock's or gormlock's; this package imports neither sqlx nor GORM.
+// sqlxlock's, gormlock's or pgxlock's; this package imports none of the adapters.
 //
 // # Routers
 //
@@ -25,7 +25,7 @@
 // a panic, rolls back, and anything else commits. So do the database work first
 // and answer afterwards: the client never sees success for work that did not
 // commit. From then on the response streams as usual, and statements on the
-// transaction fail with [database/sql.ErrTxDone].
+// transaction fail with [database/sql.ErrTxDone], or pgx's ErrTxClosed.
 //
 // If the commit fails, the client gets a 500 without the handler's headers,
 // cookies or trailers. The handler's writes fail, and its context is cancelled

@@ -31,13 +31,18 @@ func cancelled(r *http.Request, err error) bool {
 
 // lockFailure gives a status to an error of taking the key.
 func lockFailure(r *http.Request, err error) failure {
-	if errors.Is(err, txlock.ErrNotAcquired) {
+	switch {
+	case errors.Is(err, txlock.ErrUnavailable):
+		return failure{http.StatusServiceUnavailable, err}
+	case errors.Is(err, txlock.ErrNotAcquired):
 		return failure{http.StatusConflict, err}
+	default:
+		return databaseFailure(r, err)
 	}
-	return databaseFailure(r, err)
 }
 
-// databaseFailure gives a status to any other error of Transact.
+// databaseFailure gives a status to any other error of Transact. A commit that
+// met an outage may have happened, so it gets no 503, which invites a retry.
 func databaseFailure(r *http.Request, err error) failure {
 	if cancelled(r, err) {
 		return failure{http.StatusServiceUnavailable, err}

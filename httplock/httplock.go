@@ -9,7 +9,11 @@ import (
 )
 
 // Locker runs a function in a transaction of type T that holds a key. The
-// Lockers of txlock, sqlxlock and gormlock implement it.
+// Lockers of txlock, sqlxlock, gormlock and pgxlock implement it.
+//
+// A T of your own should wrap a *sql.Tx or have a method RowsOpen() bool.
+// Otherwise it may always have rows open, and each successful response is held
+// back until its handler returns.
 type Locker[T any] interface {
 	Transact(ctx context.Context, key txlock.Key, fn func(ctx context.Context, tx T) error, opts ...txlock.TransactOption) error
 }
@@ -35,7 +39,8 @@ var ErrSkip = errors.New("httplock: skip the lock")
 //   - 400 if key returns an error other than [ErrSkip];
 //   - 409 if the key is busy or the wait timed out;
 //   - 413 if the request waits with a body that is over [WaitingBodies]' limit;
-//   - 503 if the request was cancelled, or waiting bodies have no more room;
+//   - 503 if the pool or the server did not answer ([txlock.ErrUnavailable]),
+//     waiting bodies have no more room, or the request was cancelled;
 //   - 500 for the rest: a database failure, a zero key, or a second Middleware
 //     on the same database around one handler ([txlock.ErrNested]).
 //
@@ -58,8 +63,8 @@ func Middleware[T any](locker Locker[T], key func(r *http.Request) (txlock.Key, 
 }
 
 // Tx returns the transaction that [Middleware] began for the request with this
-// context. T is *sql.Tx, *sqlx.Tx or *gorm.DB, as the locker hands out. It
-// reports false for another T, outside the middleware, and after [ErrSkip].
+// context. T is *sql.Tx, *sqlx.Tx, *gorm.DB or pgx.Tx, as the locker hands out.
+// It reports false for another T, outside the middleware, and after [ErrSkip].
 //
 // The handler must not commit or roll back. Once the response has begun, Tx
 // still returns the transaction, whose statements then fail, so that late work

@@ -14,7 +14,8 @@ import (
 const maxHeld = 1 << 20
 
 var errOpenRows = errors.New("httplock: the handler wrote over 1 MiB, or hijacked the connection, with sql.Rows still open, " +
-	"which the commit would cut short; read and close them first, or stream from the pool")
+	"which the commit would cut short; read and close them first, or stream from the pool; " +
+	"a transaction type of your own counts as having rows open unless it wraps a *sql.Tx or has a method RowsOpen() bool")
 
 var errHandlerFailed = errors.New("httplock: the handler reported a failure, so its transaction rolled back and its success is not sent")
 
@@ -113,7 +114,7 @@ func (res *response) succeed() {
 		return
 	}
 	res.stage = held
-	if res.handlerFailed() || !res.tx.cursors.open() {
+	if res.handlerFailed() || !res.tx.rowsOpen() {
 		res.finish()
 	} else if res.header == nil {
 		res.header = res.inner.Header().Clone()
@@ -158,7 +159,7 @@ func (res *response) finish() {
 // release rolls back before a failure is sent, so that the client's next request
 // finds the key free. With rows open that waits until the handler has returned.
 func (res *response) release() {
-	if !res.tx.cursors.open() {
+	if !res.tx.rowsOpen() {
 		res.tx.rollback()
 	}
 }

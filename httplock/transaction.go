@@ -20,8 +20,8 @@ var (
 // The call has a goroutine of its own. iter.Pull would crash the process if the
 // handler wrote from a goroutine that is locked to its thread.
 type transaction struct {
-	ctx     context.Context //nolint:containedctx // What Transact gave its function.
-	cursors cursors
+	ctx      context.Context //nolint:containedctx // What Transact gave its function.
+	rowsOpen func() bool
 
 	verdict chan error // what the function returns
 	result  chan error // what Transact returned
@@ -45,7 +45,7 @@ func begin[T any](ctx context.Context, locker Locker[T], key txlock.Key, opts []
 			if t.ctx != nil {
 				return errors.New("httplock: the locker ran the transaction again, but a handler runs once")
 			}
-			t.ctx, t.cursors = context.WithValue(ctx, txKey[T]{}, tx), cursorsOf(tx)
+			t.ctx, t.rowsOpen = context.WithValue(ctx, txKey[T]{}, tx), openRowsOf(tx)
 			close(locked)
 			return <-t.verdict
 		}, opts...)

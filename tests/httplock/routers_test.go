@@ -10,8 +10,11 @@ import (
 
 	"github.com/gin-gonic/gin"
 	"github.com/go-chi/chi/v5"
+	"github.com/jackc/pgx/v5"
+	"github.com/jackc/pgx/v5/pgxpool"
 	echov4 "github.com/labstack/echo/v4"
 	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
 	"gorm.io/gorm"
 
 	"github.com/txlock/txlock"
@@ -19,6 +22,7 @@ import (
 	"github.com/txlock/txlock/ginlock"
 	"github.com/txlock/txlock/gormlock"
 	"github.com/txlock/txlock/httplock"
+	"github.com/txlock/txlock/pgxlock"
 )
 
 func init() { gin.SetMode(gin.TestMode) }
@@ -164,6 +168,9 @@ func stacksOf[T any](locker httplock.Locker[T], exec func(context.Context, T, st
 // eachStack runs fn for every router with GORM and with pgx, on one PostgreSQL database.
 func eachStack(t *testing.T, fn func(t *testing.T, s *site, k stack)) {
 	s := onPostgres(t)
+	pool, err := pgxpool.New(t.Context(), s.DSN)
+	require.NoError(t, err)
+	t.Cleanup(pool.Close)
 	const threeRows = "SELECT generate_series(1, 3)"
 	for name, stacks := range map[string][]stack{
 		"gorm": stacksOf(gormlock.New(s.gorm(false)),
@@ -174,6 +181,17 @@ func eachStack(t *testing.T, fn func(t *testing.T, s *site, k stack)) {
 				return func() {
 					assert.True(t, rows.Next(), "the rows were cut short")
 					assert.NoError(t, errors.Join(rows.Err(), rows.Close()))
+				}
+			}),
+		"pgx": stacksOf(pgxlock.New(pool),
+			func(ctx context.Context, tx pgx.Tx, query string) error { _, err := tx.Exec(ctx, query); return err },
+			func(ctx context.Context, tx pgx.Tx) func() {
+				rows, err := tx.Query(ctx, threeRows)
+				assert.NoError(t, err)
+				return func() {
+					assert.True(t, rows.Next(), "the rows were cut short")
+					rows.Close()
+					assert.NoError(t, rows.Err())
 				}
 			}),
 	} {
