@@ -15,14 +15,16 @@ import (
 type call struct {
 	context.Context
 
-	guess   lock.Dialect // in which the statement is written; it is held back if that is wrong
-	exact   bool         // it only asks for the dialect, with MariaDB told from MySQL
-	confirm bool         // it only asks whether there is a transaction
-	named   lock.Request // it stands for these MySQL locks
-	begin   *beginCall   // it begins a transaction of the library's
+	guess    lock.Dialect // in which the statement is written; it is held back if that is wrong
+	exact    bool         // it only asks for the dialect, with MariaDB told from MySQL
+	confirm  bool         // it only asks whether there is a transaction
+	named    lock.Request // it stands for these locks, on MySQL or a Fake
+	identify bool         // it asks which database this is
+	begin    *beginCall   // it begins a transaction of the library's
 
 	// The middleware sets the rest.
 	actual   lock.Dialect
+	fake     Fake  // if that is what answered
 	answered bool  // in place of the server,
 	err      error // with this result
 }

@@ -90,7 +90,7 @@ func (c *conn) ExecContext(ctx context.Context, query string, args []driver.Name
 		return nil, err
 	}
 	if answered, err := c.answer(ctx); answered || err != nil {
-		return driver.RowsAffected(0), err
+		return driver.RowsAffected(1), err // To an engine, one row means that the lock is taken.
 	}
 	execer, ok := c.inner.(driver.ExecerContext)
 	if !ok {
@@ -149,7 +149,8 @@ func (c *conn) answer(ctx context.Context) (bool, error) {
 	}
 	switch {
 	case call.misdirected(), call.exact, call.confirm && c.inTx:
-	case call.named.IDs == nil:
+	case c.answerByFake(ctx, call):
+	case call.named.IDs == nil, call.guess.Family() != lock.MySQL:
 		return false, nil
 	case c.tx == nil:
 		call.err = &lock.Failure{Outcome: lock.NoTransaction}

@@ -27,12 +27,13 @@ type handleTx struct {
 func (t *handleTx) Lock(ctx context.Context, req lock.Request) error {
 	return t.inDialect(ctx, func(c *call) error {
 		req := req.On(c.guess)
+		c.named = req
 		switch c.guess.Family() {
 		case lock.Postgres:
 			rows, err := t.attempt(c, req)
 			return postgres.Lock(c, t, req, rows, err)
 		case lock.MySQL:
-			return t.lockNamed(c, req)
+			return t.lockNamed(c)
 		}
 		if err := t.confirm(c); err != nil {
 			return err
@@ -42,7 +43,8 @@ func (t *handleTx) Lock(ctx context.Context, req lock.Request) error {
 }
 
 // attempt sends the first statement of a PostgreSQL lock.
-func (t *handleTx) attempt(ctx context.Context, req lock.Request) (int64, error) {
+func (t *handleTx) attempt(ctx *call, req lock.Request) (int64, error) {
+	ctx.named = req
 	if t.proof != isTx {
 		query := postgres.InlineAttempt(req)
 		if t.proof == unproven {
@@ -59,10 +61,9 @@ func (t *handleTx) attempt(ctx context.Context, req lock.Request) (int64, error)
 // It is harmless on every engine, and its comment is for whoever sees it fail.
 const carrierSQL = "SELECT 1 -- MySQL locks need the middleware: txlock.Open, txlock.Wrap or txlocktest.New"
 
-// lockNamed leaves req to the middleware, since only that can release named
-// locks when the transaction ends.
-func (t *handleTx) lockNamed(c *call, req lock.Request) error {
-	c.named = req
+// lockNamed leaves c's request to the middleware, since only that can release
+// named locks when the transaction ends.
+func (t *handleTx) lockNamed(c *call) error {
 	_, err := t.Exec(c, carrierSQL)
 	switch {
 	case c.answered:
@@ -99,6 +100,9 @@ func (t *handleTx) inDialect(ctx context.Context, send func(*call) error) error 
 	}
 	if c.misdirected() {
 		return engine.WrongDialect(c.guess, c.actual)
+	}
+	if c.fake != nil {
+		return c.err
 	}
 	return engine.CheckDialect(c.guess, err)
 }

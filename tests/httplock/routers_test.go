@@ -87,8 +87,9 @@ func recovering(next http.Handler) http.Handler {
 func ginApp[T any](t *testing.T, locker httplock.Locker[T], rt route) http.Handler {
 	app := gin.New()
 	app.Use(func(c *gin.Context) {
+		request := c.Request
 		c.Next()
-		assert.NoError(t, c.Request.Context().Err(), "outer middleware has its own request back")
+		assert.Same(t, request, c.Request, "outer middleware has its own request back")
 		if len(c.Errors) > 0 && !rt.noCentral {
 			c.String(http.StatusUnprocessableEntity, "central: %v", c.Errors.Last())
 		}
