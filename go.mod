@@ -1,6 +1,6 @@
 module github.com/txlock/txlock
 
-go 1.26.0
+go 1.24.0
 
 // These are the oldest versions that txlock works with, so that adding it
 // upgrades nothing in an application. tests/go.mod has the newest.
