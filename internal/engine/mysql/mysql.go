@@ -38,7 +38,6 @@ const (
 	errShuttingDown        = 1053
 	errNameTooLong         = 1059 // MariaDB
 	errDuplicateEntry      = 1062
-	errSyntax              = 1064
 	errUnknownTable        = 1109
 	errTableAccess         = 1142
 	errNoSuchTable         = 1146
