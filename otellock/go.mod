@@ -1,6 +1,6 @@
 module github.com/txlock/txlock/otellock
 
-go 1.26.0
+go 1.24.0
 
 require (
 	github.com/txlock/txlock v0.0.0

@@ -71,6 +71,8 @@ func main() {
 	if err := pool.QueryRow("SELECT count(*) FROM orders").Scan(&orders); err != nil || orders != len(ways) {
 		log.Fatalf("%d orders in place of %d: %v", orders, len(ways), err)
 	}
+	requireExclusionOnPgx(ctx)
+	requireSpans(ctx, pool)
 	fmt.Println("every path excluded its rival")
 }
 
