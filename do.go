@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 
+	"github.com/txlock/txlock/internal/driver"
 	"github.com/txlock/txlock/internal/engine"
 	"github.com/txlock/txlock/internal/lock"
 	"github.com/txlock/txlock/internal/sched"
@@ -60,7 +61,7 @@ func (l *Locker) startJob(ctx context.Context, c *call) (*job, error) {
 	if err = cmp.Or(err, unsupported); err != nil {
 		return nil, err
 	}
-	j := &job{call: c, dialect: d, engine: e, talking: make(chan struct{}, 1)}
+	j := &job{call: c, dialect: d, engine: e}
 	j.ticket, err = l.acquire(ctx, c, caller, func(wait, statements context.Context, req *lock.Request) (undo func(), err error) {
 		if j.conn, err = l.pool.Acquire(wait); err != nil {
 			return nil, err
@@ -74,7 +75,12 @@ func (l *Locker) startJob(ctx context.Context, c *call) (*job, error) {
 	if err != nil {
 		return nil, err
 	}
-	j.ticket.SameDatabase = j.sameDatabase
-	j.watch()
+	j.start()
+	// Otherwise only a goroutine of its own lets a release be abandoned.
+	if pool, ok := l.pool.(driver.Interrupter); ok && pool.Interrupts() {
+		l.young.add(j)
+	} else {
+		j.watch()
+	}
 	return j, nil
 }

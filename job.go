@@ -34,6 +34,8 @@ type job struct {
 
 	mu       sync.Mutex
 	cancelFn context.CancelCauseFunc
+	watchdog *time.Timer // nil until the job is watched
+	ending   bool        // fn returned before that, and its goroutine does the release
 }
 
 func (j *job) interval() time.Duration { return j.lossTimeout / 4 }
@@ -67,46 +69,69 @@ func (j *job) lose(reason string, cause error) {
 	if j.cancelFn != nil {
 		j.cancelFn(context.Cause(j.standing))
 	}
+	if j.ending {
+		j.hangUp()
+	}
 }
 
-// watch starts the heartbeat, which goes on until [job.release].
-func (j *job) watch() {
+// start prepares a job whose lock has just been taken.
+func (j *job) start() {
 	j.standing, j.fall = context.WithCancelCause(context.Background())
 	j.statements, j.hangUp = context.WithCancel(context.Background())
-	j.finished, j.closed = make(chan struct{}), make(chan struct{})
+	j.talking, j.finished, j.closed = make(chan struct{}, 1), make(chan struct{}), make(chan struct{})
+	j.ticket.SameDatabase = j.sameDatabase
+}
+
+// watch starts the watchdog and the heartbeat, which go on until [job.release].
+func (j *job) watch() {
+	j.mu.Lock()
+	defer j.mu.Unlock()
+	if j.statements.Err() != nil {
+		return
+	}
 	// The timer is apart from the beat, as lib/pq ignores a statement's
 	// deadline on a silent network.
-	watchdog := time.AfterFunc(time.Until(j.proven.Add(j.lossTimeout)), func() {
+	j.watchdog = time.AfterFunc(time.Until(j.proven.Add(j.lossTimeout)), func() {
 		j.lose("the server did not answer for "+j.lossTimeout.String(), nil)
 	})
-	go func() {
-		defer close(j.closed)
-		defer j.ticket.Leave()
-		err := j.beat(watchdog)
-		if lock.Is(err, lock.Lost) {
-			j.lose(err.Error(), nil)
-		} else if err != nil {
-			j.lose("its connection failed", err)
-		}
-		// The server may still hold it, and then it should until fn returns.
-		<-j.finished
-		watchdog.Stop()
-		j.conn.Release(err != nil)
-	}()
+	if !j.ending {
+		go func() { j.end(j.beat(j.watchdog)) }()
+	}
+}
+
+// end gives up the connection once fn has returned. err is why the lock could not
+// be proven or released.
+func (j *job) end(err error) {
+	if lock.Is(err, lock.Lost) {
+		j.lose(err.Error(), nil)
+	} else if err != nil {
+		j.lose("its connection failed", err)
+	}
+	// The server may still hold it, and then it should until fn returns.
+	<-j.finished
+	j.mu.Lock()
+	if j.hangUp(); j.watchdog != nil {
+		j.watchdog.Stop()
+	}
+	j.mu.Unlock()
+	j.conn.Release(err != nil)
+	j.ticket.Leave()
+	close(j.closed)
 }
 
 // beat proves the lock until fn has returned, and then releases it. It keeps
 // j.talking when it returns.
 func (j *job) beat(watchdog *time.Timer) error {
-	ticker := time.NewTicker(j.interval())
-	defer ticker.Stop()
+	next := time.NewTimer(time.Until(j.proven.Add(j.interval())))
+	defer next.Stop()
 	for {
 		select {
 		case <-j.finished:
 			j.talking <- struct{}{}
 			return j.engine.Release(j.statements, j.conn, j.id)
-		case <-ticker.C:
+		case <-next.C:
 		}
+		next.Reset(j.interval())
 		j.talking <- struct{}{}
 		sent := time.Now()
 		if err := j.engine.Beat(j.statements, j.conn, j.id); err != nil {
@@ -120,8 +145,15 @@ func (j *job) beat(watchdog *time.Timer) error {
 // release returns nil only if the lock stood all the while. It may be called again.
 func (j *job) release() error {
 	j.finishOnce.Do(func() {
-		defer j.hangUp()
 		close(j.finished)
+		j.mu.Lock()
+		j.ending = j.watchdog == nil
+		j.mu.Unlock()
+		if j.ending {
+			j.talking <- struct{}{}
+			j.end(j.engine.Release(j.statements, j.conn, j.id))
+			return
+		}
 		select {
 		case <-j.closed:
 		case <-j.standing.Done():
@@ -160,4 +192,33 @@ func (j *job) sameDatabase(ctx context.Context, tx driver.Tx) bool {
 	}
 	ours, err := j.engine.Identify(j.statements, j.conn, j.id)
 	return err == nil && ours == theirs
+}
+
+// youngJobs puts off watching the jobs of a Locker. Starting a goroutine and its
+// timers costs as much as a round trip to a nearby server, and many jobs end long
+// before their first heartbeat. One timer starts those that are still running.
+type youngJobs struct {
+	mu   sync.Mutex
+	jobs []*job
+}
+
+// youngFor is less than the shortest interval between heartbeats.
+const youngFor = 20 * time.Millisecond
+
+func (y *youngJobs) add(j *job) {
+	y.mu.Lock()
+	defer y.mu.Unlock()
+	if y.jobs = append(y.jobs, j); len(y.jobs) == 1 {
+		time.AfterFunc(youngFor, y.watchAll)
+	}
+}
+
+func (y *youngJobs) watchAll() {
+	y.mu.Lock()
+	jobs := y.jobs
+	y.jobs = nil
+	y.mu.Unlock()
+	for _, j := range jobs {
+		j.watch()
+	}
 }

@@ -24,6 +24,7 @@ type Locker struct {
 	pool      driver.Beginner
 	scheduler *sched.Scheduler
 	defaults  settings
+	young     youngJobs
 }
 
 // New returns a Locker on db. A call's options override the defaults, and a
@@ -36,7 +37,7 @@ func New(db *sql.DB, defaults ...LockerOption) *Locker {
 }
 
 func newLocker(pool driver.Beginner, defaults []LockerOption) *Locker {
-	return &Locker{pool, sched.For(pool), with(defaultSettings, defaults)}
+	return &Locker{pool: pool, scheduler: sched.For(pool), defaults: with(defaultSettings, defaults)}
 }
 
 func (l *Locker) missing() bool { return l == nil || l.pool == nil }

@@ -4,8 +4,11 @@ import (
 	"context"
 	"database/sql"
 	"errors"
+	"strings"
 	"time"
 
+	"github.com/txlock/txlock"
+	"github.com/txlock/txlock/internal/engine/mysql"
 	pg "github.com/txlock/txlock/internal/engine/postgres"
 	"github.com/txlock/txlock/internal/lock"
 )
@@ -13,33 +16,73 @@ import (
 // costs sends the library's own statements by hand, to tell what they cost
 // from what the Go code around them costs.
 func costs(ctx context.Context, l *lab) error {
+	if l.engine != postgres {
+		return mySQLCosts(ctx, l)
+	}
 	db := l.near.plain
 	attempt := pg.Attempt(lock.Request{IDs: []lock.ID{{}}}).SQL
 	checked := inTx(db, func(ctx context.Context, tx *sql.Tx, id int64) error {
 		_, err := tx.ExecContext(ctx, attempt, true, id)
 		return err
 	}, l.update)
+	joined := onConn(db, func(ctx context.Context, conn *sql.Conn, id int64) error {
+		_, beginErr := conn.ExecContext(ctx, pg.BeginWithAttempt(false, lock.Request{IDs: []lock.ID{{N: id}}, Owned: true}))
+		_, err := conn.ExecContext(ctx, l.updateSQL, id)
+		_, commitErr := conn.ExecContext(ctx, pg.CommitSQL)
+		return errors.Join(beginErr, err, commitErr)
+	})
 	return errors.Join(
 		l.race(ctx, "XactLock's statement beside a bare lock", 0, checked, l.byHand(db, l.update)),
 		l.race(ctx, "XactLock beside its statement", 0, inTx(db, viaXactLock, l.update), checked),
+		l.race(ctx, "Transact's statements beside a bare lock", 0, joined, l.byHand(db, l.update)),
+		l.race(ctx, "Transact beside its statements", 0, viaTransact(txlock.New(l.near.wrapped), l.update), joined),
 		l.race(ctx, "Do's statements beside goose", 0, viaDoStatements(db).idle, viaGooseSession(db).idle),
 		l.race(ctx, "Do beside its statements", 0, viaDo(db).idle, viaDoStatements(db).idle))
+}
+
+func onConn(db *sql.DB, work func(context.Context, *sql.Conn, int64) error) op {
+	return func(ctx context.Context, id int64) error {
+		conn, err := db.Conn(ctx)
+		if err != nil {
+			return err
+		}
+		defer conn.Close()
+		return work(ctx, conn, id)
+	}
 }
 
 func viaDoStatements(db *sql.DB) holder {
 	id := lock.ID{N: longKey}
 	hold, release := pg.HoldAttempt(lock.Request{IDs: []lock.ID{id}}, time.Minute), pg.ReleaseSQL(id)
 	return func(ctx context.Context, fn func()) error {
-		conn, err := db.Conn(ctx)
-		if err != nil {
+		return onConn(db, func(ctx context.Context, conn *sql.Conn, _ int64) error {
+			if _, err := conn.ExecContext(ctx, hold); err != nil {
+				return err
+			}
+			fn()
+			_, err := conn.ExecContext(ctx, release)
 			return err
-		}
-		defer conn.Close()
-		if _, err := conn.ExecContext(ctx, hold); err != nil {
-			return err
-		}
-		fn()
-		_, err = conn.ExecContext(ctx, release)
-		return err
+		})(ctx, 0)
 	}
+}
+
+func mySQLCosts(ctx context.Context, l *lab) error {
+	sent := func(rewrite func(statement string, id lock.ID) string) op {
+		return onConn(l.near.plain, func(ctx context.Context, conn *sql.Conn, n int64) error {
+			id, answer := lock.ID{N: n}, 0
+			take, release := mysql.Statements(id)
+			err := inTx(conn, func(ctx context.Context, tx *sql.Tx, _ int64) error {
+				return tx.QueryRowContext(ctx, rewrite(take, id)).Scan(&answer)
+			}, l.update)(ctx, n)
+			return errors.Join(err, conn.QueryRowContext(ctx, rewrite(release, id)).Scan(&answer))
+		})
+	}
+	asIs := sent(func(statement string, _ lock.ID) string { return statement })
+	unhashed := sent(func(statement string, id lock.ID) string {
+		return strings.ReplaceAll(statement, mysql.Name(id), "'txlock:0123456789abcdef:"+id.String()+"'")
+	})
+	return errors.Join(
+		l.race(ctx, "XactLock's statements beside a bare lock", 0, asIs, l.byHand(l.near.plain, l.update)),
+		l.race(ctx, "the same with the name written out", 0, unhashed, l.byHand(l.near.plain, l.update)),
+		l.race(ctx, "XactLock beside its statements", 0, inTx(l.near.wrapped, viaXactLock, l.update), asIs))
 }

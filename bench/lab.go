@@ -60,7 +60,7 @@ var mariaDB = &engine{
 			return "", err
 		}
 		// Otherwise each hand-written statement would take two round trips.
-		config.DBName, config.InterpolateParams = database, true
+		config.DBName, config.InterpolateParams, config.MultiStatements = database, true, true
 		config.Addr, err = route(config.Addr)
 		return config.FormatDSN(), err
 	},
@@ -71,6 +71,12 @@ var mariaDB = &engine{
 	dropSQL:   "DROP DATABASE %s",
 }
 
+var mySQL = func() *engine {
+	e := *mariaDB
+	e.name, e.variable = "mysql", "TXLOCK_MYSQL_DSN"
+	return &e
+}()
+
 const (
 	accounts = 1000
 	poolSize = 16
@@ -80,17 +86,17 @@ const (
 type lab struct {
 	*engine
 
-	budget time.Duration
-	dsn    string
-	near   pools    // on loopback
-	far    pools    // behind a proxy that adds 1 ms to each request
-	gorm   *gorm.DB // on near.usual
-	closes []func() error
+	budget      time.Duration
+	dsn, farDSN string
+	near        pools    // on loopback
+	far         pools    // behind a proxy that adds 1 ms to each request
+	gorm        *gorm.DB // on near.usual
+	closes      []func() error
 }
 
 type pools struct {
 	plain, wrapped *sql.DB
-	// usual is the one that transaction locks need: wrapped only on MariaDB.
+	// usual is the one that transaction locks need: wrapped only on MariaDB and MySQL.
 	usual *sql.DB
 }
 
@@ -132,7 +138,7 @@ func (l *lab) open(ctx context.Context, server, database string) (err error) {
 	if l.dsn, err = l.point(server, database, func(addr string) (string, error) { return addr, nil }); err != nil {
 		return err
 	}
-	far, err := l.point(server, database, func(addr string) (string, error) {
+	l.farDSN, err = l.point(server, database, func(addr string) (string, error) {
 		proxy, err := faultproxy.Start(addr)
 		if err != nil {
 			return "", err
@@ -147,7 +153,7 @@ func (l *lab) open(ctx context.Context, server, database string) (err error) {
 	if l.near, err = l.connect(l.dsn); err != nil {
 		return err
 	}
-	if l.far, err = l.connect(far); err != nil {
+	if l.far, err = l.connect(l.farDSN); err != nil {
 		return err
 	}
 	if l.gorm, err = gorm.Open(l.dialector(l.near.usual), &gorm.Config{Logger: logger.Discard}); err != nil {

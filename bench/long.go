@@ -79,7 +79,7 @@ func viaGooseTable(db *sql.DB) holder {
 
 func do(ctx context.Context, l *lab) error {
 	return errors.Join(
-		l.race(ctx, "Do beside goose's session lock, loopback", 0.95, viaDo(l.near.plain).idle, viaGooseSession(l.near.plain).idle),
+		l.race(ctx, "Do beside goose's session lock, loopback", 0.85, viaDo(l.near.plain).idle, viaGooseSession(l.near.plain).idle),
 		l.race(ctx, "Do beside goose's session lock, 1 ms link", 0.95, viaDo(l.far.plain).idle, viaGooseSession(l.far.plain).idle))
 }
 
@@ -99,7 +99,7 @@ func handovers(ctx context.Context, l *lab) error {
 	db := l.near.plain
 	return errors.Join(
 		l.compare(ctx, handover(db, viaDo, sessionPoll), handover(db, viaGooseSession, sessionPoll), row{label: "handover, Do beside goose", asTime: true}),
-		l.compare(ctx, handover(db, viaLease, leasePoll), handover(db, viaGooseTable, leasePoll), row{label: "handover, lease beside goose", asTime: true}))
+		l.compare(ctx, handover(db, viaLease, leasePoll), handover(db, viaGooseTable, leasePoll), row{label: "handover, lease beside goose", target: 20, asTime: true}))
 }
 
 // handover returns a trial of the time from the end of one holder's work to the

@@ -18,14 +18,15 @@ import (
 
 // A benchmark prints its rows.
 type benchmark struct {
-	name    string
-	mariaDB bool // it also runs there
-	run     func(context.Context, *lab) error
+	name  string
+	mySQL bool // it also runs on MariaDB and MySQL
+	run   func(context.Context, *lab) error
 }
 
 var benchmarks = []benchmark{
 	{"xact", true, xactLock},
-	{"cost", false, costs},
+	{"pgx", false, nativePgx},
+	{"cost", true, costs},
 	{"timeout", false, xactTimeout},
 	{"all", false, xactLockAll},
 	{"transact", true, transact},
@@ -35,6 +36,7 @@ var benchmarks = []benchmark{
 	{"do", false, do},
 	{"lease", false, leases},
 	{"handover", false, handovers},
+	{"waiters", false, manyWaiters},
 	{"memory", false, memory},
 }
 
@@ -71,10 +73,10 @@ func command(ctx context.Context) error {
 
 	fmt.Printf("%s, %d CPUs\n", runtime.Version(), runtime.NumCPU())
 	ran := false
-	for _, e := range []*engine{postgres, mariaDB} {
+	for _, e := range []*engine{postgres, mariaDB, mySQL} {
 		for _, b := range benchmarks {
 			name := e.name + "/" + b.name
-			if e == mariaDB && !b.mariaDB || !chosen.MatchString(name) {
+			if e != postgres && !b.mySQL || !chosen.MatchString(name) {
 				continue
 			}
 			ran = true

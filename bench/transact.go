@@ -28,10 +28,16 @@ func (l *lab) onPostgres(target float64) float64 {
 
 func transact(ctx context.Context, l *lab) error {
 	far, near := txlock.New(l.far.wrapped), txlock.New(l.near.wrapped)
-	return errors.Join(
+	var err error
+	if l.engine != postgres {
+		err = errors.Join(
+			l.race(ctx, "Transact with Direct, 1 ms link", 1.5, viaTransact(txlock.New(l.far.wrapped, txlock.Direct), l.update), l.byHand(l.far.plain, l.update)),
+			l.race(ctx, "Transact with Direct, loopback", 0, viaTransact(txlock.New(l.near.wrapped, txlock.Direct), l.update), l.byHand(l.near.plain, l.update)))
+	}
+	return errors.Join(err,
 		l.race(ctx, "Transact, 1 ms link", l.onPostgres(1.25), viaTransact(far, l.update), l.byHand(l.far.plain, l.update)),
 		l.race(ctx, "no lock at all, 1 ms link", 0, inTx(l.far.plain, l.update), l.byHand(l.far.plain, l.update)),
-		l.race(ctx, "Transact, loopback", 0, viaTransact(near, l.update), l.byHand(l.near.plain, l.update)))
+		l.race(ctx, "Transact, loopback", l.onPostgres(0.98), viaTransact(near, l.update), l.byHand(l.near.plain, l.update)))
 }
 
 const (

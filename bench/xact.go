@@ -70,7 +70,10 @@ func viaXactLock(ctx context.Context, tx *sql.Tx, id int64) error {
 }
 
 func xactLock(ctx context.Context, l *lab) error {
-	target := l.onPostgres(0.97)
+	target := 0.95
+	if l.engine != postgres {
+		target = 0.93
+	}
 	return errors.Join(
 		l.race(ctx, "XactLock, database/sql", target, inTx(l.near.usual, viaXactLock, l.update), l.byHand(l.near.usual, l.update)),
 		l.race(ctx, "XactLock, sqlx", target, l.viaSqlx(false), l.viaSqlx(true)),

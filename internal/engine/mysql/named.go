@@ -261,3 +261,9 @@ func number(ctx context.Context, conn driver.Querier, query string) (int, error)
 	}
 	return strconv.Atoi(text)
 }
+
+// Statements returns what takes and what releases a free key, for benchmarks.
+func Statements(id lock.ID) (take, release string) {
+	req := lock.Request{IDs: []lock.ID{id}}
+	return takeSQL(req.IDs, "SELECT ", "0") + req.XactTag(), releaseSQL(req.IDs, "")
+}

@@ -159,9 +159,9 @@ func Level(ctx context.Context, tx driver.Querier) (sql.IsolationLevel, error) {
 }
 
 const (
-	// A bare COMMIT of an aborted transaction rolls back and reports success.
+	// CommitSQL commits. A bare COMMIT of an aborted transaction rolls back and reports success.
 	// SAVEPOINT is the cheapest statement that fails there instead.
-	commitSQL = "SAVEPOINT txlock; COMMIT"
+	CommitSQL = "SAVEPOINT txlock; COMMIT"
 	// RollbackSQL ends a transaction that was opened by hand.
 	RollbackSQL = "ROLLBACK"
 )
@@ -169,7 +169,7 @@ const (
 // Commit commits a transaction that was opened by hand. After an error from it
 // or from [Rollback], Dirty says whether that may still be open.
 func Commit(ctx context.Context, conn driver.Querier) error {
-	if _, err := conn.Exec(ctx, commitSQL); err != nil {
+	if _, err := conn.Exec(ctx, CommitSQL); err != nil {
 		return Abandon(ctx, conn, err)
 	}
 	return nil
