@@ -61,7 +61,7 @@ func (c *call) plan(ctx context.Context) error {
 		}
 		ids[i] = key.id
 	}
-	c.request = lock.Request{IDs: lock.Sorted(ids), Shared: c.mode == Shared, Try: c.timeout <= NoWait, AllowStale: c.allowStale, Limit: c.limit}
+	c.request = lock.Request{IDs: lock.Sorted(ids), Shared: c.mode == Shared, Try: c.timeout <= NoWait, AllowStale: c.allowStale, Limit: c.limit, Keys: c.keys}
 	if c.limit > 1 && (c.request.Shared || len(c.request.IDs) > 1) {
 		return c.subject().Refuse(fmt.Sprintf("Limit(%d) does not combine with Shared or with several keys; pass Limit(1) to this call", c.limit))
 	}

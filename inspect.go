@@ -13,7 +13,7 @@ import (
 // LockInfo is one session that holds a key or waits for it. What the server
 // does not show is left zero.
 type LockInfo struct {
-	Key         Key // numbers only; find a named key with [Key.Equal]
+	Key         Key // numbers only; find a named key with [Key.Equal], and a [MySQLName] by its [Name]
 	Mode        Mode
 	Granted     bool
 	PID         int64 // the backend's process id, or MySQL's connection id
@@ -52,6 +52,9 @@ func (l *Locker) Holders(ctx context.Context, key Key) ([]LockInfo, error) {
 		return nil, err
 	}
 	holders, err := e.Holders(ctx, l.pool, key.id.On(d))
+	for i := range holders {
+		holders[i].ID = key.id // so that a MySQLName is Equal to it on every engine
+	}
 	return describe(holders), engine.Explain(ctx, subjectOf(key), engine.CheckDialect(d, err), false)
 }
 

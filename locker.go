@@ -175,7 +175,7 @@ func (l *Locker) poolContext(ctx context.Context, req lock.Request) (context.Con
 // sessions returns d's engine if its locks can outlive a transaction.
 func sessions(d lock.Dialect) (engine.Sessions, error) {
 	if e, ok := engine.For(d).(engine.Sessions); ok {
-		return e, nil
+		return sqldriver.OrFake(e), nil
 	}
 	return nil, &lock.Failure{Outcome: lock.Unsupported, Reason: d.String() + " has no lock that outlives a transaction; use a lease (package lease)"}
 }

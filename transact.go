@@ -112,18 +112,18 @@ type ownedTx struct {
 func (l *Locker) begin(ctx context.Context, c *call, caller sched.Call, opts driver.TxOptions) (tx ownedTx, err error) {
 	tx.ticket, err = l.acquire(ctx, c, caller, func(wait, statements context.Context, _ *lock.Request) (undo func(), err error) {
 		tx.OwnedTx, err = l.pool.Begin(wait, statements, opts)
-		return func() { tx.rollback(ctx) }, err
+		return func() { tx.rollback(ctx, false) }, err
 	})
 	return tx, err
 }
 
 // run reports the lock, runs fn and ends the transaction.
 func (tx ownedTx) run(ctx context.Context, c *call, fn step) error {
-	open := true
+	open, onReplica := true, false
 	end := func() {
 		if open {
 			open = false
-			tx.rollback(ctx)
+			tx.rollback(ctx, onReplica)
 		}
 	}
 	defer tx.ticket.Leave()
@@ -132,6 +132,8 @@ func (tx ownedTx) run(ctx context.Context, c *call, fn step) error {
 	return c.traceHold(ctx, func(held context.Context) error {
 		defer end()
 		if err := fn(tx.ticket.Enter(held), tx.OwnedTx); err != nil {
+			// After a switchover only a new connection reaches the primary.
+			onReplica = errors.Is(err, ErrReplica)
 			return err
 		}
 		if err := ctx.Err(); err != nil {
@@ -147,10 +149,10 @@ func (tx ownedTx) run(ctx context.Context, c *call, fn step) error {
 	})
 }
 
-func (tx ownedTx) rollback(ctx context.Context) {
+func (tx ownedTx) rollback(ctx context.Context, discard bool) {
 	ending, stop := lock.WithGrace(ctx)
 	defer stop()
-	tx.Rollback(ending)
+	tx.Rollback(ending, discard)
 }
 
 // retryable reports whether the server undid the transaction because of

@@ -105,7 +105,8 @@ type OwnedTx interface {
 	// Commit gives a [*lock.Failure] that is Aborted if the transaction
 	// certainly did not commit.
 	Commit(ctx context.Context) error
-	Rollback(ctx context.Context)
+	// Rollback with discard also ends the session.
+	Rollback(ctx context.Context, discard bool)
 }
 
 // Tx is a handle that the application says is in a transaction.

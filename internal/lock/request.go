@@ -30,6 +30,7 @@ type Request struct {
 	AllowStale bool      // accept a snapshot that is older than the lock
 	Owned      bool      // the library began the transaction, and it is still empty
 	Limit      int       // above 1, any one of that many slots of the only key will do
+	Keys       any       // the call's []txlock.Key, by which txlocktest.Fake reports it
 	Pacer      Pacer     // nil if the request may wait at the server as it likes
 }
 

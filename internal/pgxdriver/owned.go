@@ -69,9 +69,9 @@ type ownedTx struct {
 
 func (t *ownedTx) Handle() any { return pgx.Tx(t.tx) }
 
-func (t *ownedTx) Rollback(ctx context.Context) {
+func (t *ownedTx) Rollback(ctx context.Context, discard bool) {
 	err := t.tx.Rollback(ctx)
-	t.conn.Release(err != nil && !errors.Is(err, pgx.ErrTxClosed))
+	t.conn.Release(discard || err != nil && !errors.Is(err, pgx.ErrTxClosed))
 }
 
 func (t *ownedTx) Commit(ctx context.Context) error {

@@ -74,9 +74,9 @@ func (t *ownedTx) unrestored() bool {
 	return err != nil
 }
 
-func (t *ownedTx) Rollback(ctx context.Context) {
+func (t *ownedTx) Rollback(ctx context.Context, discard bool) {
 	defer context.AfterFunc(ctx, t.cancel)()
-	discard := t.unrestored()
+	discard = t.unrestored() || discard
 	err := t.tx.Rollback()
 	t.release(discard || err != nil && !errors.Is(err, sql.ErrTxDone))
 }

@@ -108,6 +108,9 @@ func explainHidden(err error) error {
 
 // Holders returns the connection that holds id, of which only the id is known.
 func (Engine) Holders(ctx context.Context, db driver.Pool, id lock.ID) ([]lock.Holder, error) {
+	if unfitForAnyServer(id) {
+		return nil, refusal(answerBadName)
+	}
 	text, err := driver.Text(ctx, db, "SELECT IS_USED_LOCK("+Name(id)+")")
 	if err != nil || text == "" {
 		return nil, explainName(err)

@@ -33,6 +33,7 @@ const (
 	answerReplica    = -1
 	answerNoDatabase = -2
 	answerBadName    = -3
+	answerTooOld     = -4
 
 	// These settings are numbers on some servers and words on others. Aurora's
 	// readers have only the second one on.
@@ -47,7 +48,8 @@ const (
 // checks renders the start of a CASE that selects an answer above if ids cannot
 // be taken. A bad name is refused before any key is taken.
 func checks(ids []lock.ID) string {
-	text := "CASE WHEN " + isReadOnly + " THEN -1"
+	// Before MySQL 5.7.5 a second GET_LOCK silently frees the first.
+	text := "CASE WHEN NOT " + hasSeveralLocks + " THEN -4 WHEN " + isReadOnly + " THEN -1"
 	if ids[0].MySQLName == "" {
 		text += " WHEN DATABASE() IS NULL THEN -2"
 	}
@@ -70,6 +72,8 @@ func refusal(answer int) *lock.Failure {
 	switch answer {
 	case answerReplica:
 		return &lock.Failure{Outcome: lock.Replica}
+	case answerTooOld:
+		return tooOld("a lock on a key", "5.7", "10.0")
 	case answerNoDatabase:
 		return &lock.Failure{Outcome: lock.Unsupported, Reason: "locks belong to a database, and the connection has none; name one in the DSN"}
 	}

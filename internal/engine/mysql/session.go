@@ -33,6 +33,9 @@ func (Engine) UnlockSession(ctx context.Context, conn driver.Querier, id lock.ID
 // UnlockAll drops every named lock of conn.
 func (Engine) UnlockAll(ctx context.Context, conn driver.Querier) error {
 	_, err := driver.Text(ctx, conn, unlockAllSQL)
+	if Number(err) == errNoSavepoint { // which is also the error for an unknown function
+		return tooOld("releasing all of a session's locks", "5.7", "10.5")
+	}
 	return err
 }
 

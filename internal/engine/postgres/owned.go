@@ -29,11 +29,10 @@ func BeginSQL(opts sql.TxOptions) (string, bool) {
 }
 
 // BeginWithAttempt returns one message that opens a transaction at the default
-// level and makes the attempt at req. A level could not be set in it, as a query
-// has to come first for Pgpool-II.
+// level and makes the attempt at req.
 func BeginWithAttempt(readOnly bool, req lock.Request) string {
 	begin, _ := BeginSQL(sql.TxOptions{ReadOnly: readOnly})
-	return onPrimarySQL + "; " + begin + "; " + InlineAttempt(req)
+	return writeFirst + begin + "; " + InlineAttempt(req)
 }
 
 // ExplainBegin recognises a standby's refusal to begin a READ WRITE or
@@ -109,7 +108,9 @@ func Renew(ctx context.Context, tx driver.Querier, held lock.Request) error {
 	// session locks on it, so they are dropped with the transaction still open.
 	_, undoErr := tx.Exec(ctx, "ROLLBACK AND CHAIN; "+unlock)
 	f := failure(err)
-	f.Dirty = f.Dirty || undoErr != nil
+	if f.Dirty = f.Dirty || undoErr != nil; SQLState(err) == syntaxError {
+		f.Outcome, f.Reason = lock.Unsupported, "Transact at REPEATABLE READ or SERIALIZABLE needs at least PostgreSQL 12"
+	}
 	return f
 }
 

@@ -26,6 +26,7 @@ const (
 	inFailedTransaction  = "25P02"
 	serializationFailure = "40001"
 	deadlockDetected     = "40P01"
+	syntaxError          = "42601"
 	tooManyConnections   = "53300"
 	lockNotAvailable     = "55P03"
 	queryCanceled        = "57014"

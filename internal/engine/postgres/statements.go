@@ -29,10 +29,10 @@ const (
 	sessionTry    = "pg_try_advisory_lock"
 	sessionUnlock = "pg_advisory_unlock"
 
-	// onPrimarySQL does nothing. Pgpool-II judges a message by its first
-	// statement, and takes this one for a write. So it sends the message to the
-	// primary, and with it the rest of the transaction.
-	onPrimarySQL = "SELECT WHERE false AND " + xactTry + "(0)"
+	// writeFirst does nothing, and needs no plan. Pgpool-II judges a message by its
+	// first statement, and takes this one for a write. So it keeps the rest of the
+	// transaction on the primary too.
+	writeFirst = "UNLISTEN txlock; "
 )
 
 // invoke renders a call of an advisory lock function.

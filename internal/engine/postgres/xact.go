@@ -30,7 +30,7 @@ func explainNoTransaction(err error) error {
 // ConfirmingAttempt is [InlineAttempt] for a handle that may not be in a
 // transaction. If it is not, the attempt fails before it takes a lock.
 func ConfirmingAttempt(req lock.Request) string {
-	return onPrimarySQL + "; " + confirmSQL + "; " + InlineAttempt(req)
+	return writeFirst + confirmSQL + "; " + InlineAttempt(req)
 }
 
 // Lock takes transaction-level advisory locks in the caller's transaction. It
