@@ -15,9 +15,18 @@ func (r *result) judge(history []*op, stored tables) {
 	r.checkOutcomes(history, written, stored.claims)
 	r.checkCounters(stored)
 	r.checkClaims(stored.claims)
-	for k := range stored.counters {
-		onKey := slices.DeleteFunc(slices.Clone(history), func(o *op) bool { return !slices.Contains(o.Keys, k) })
-		r.checkSections(k, onKey, written)
+	byKey := make(map[int][]*op)
+	for _, o := range history {
+		for _, k := range o.Keys {
+			byKey[k] = append(byKey[k], o)
+		}
+	}
+	for k, onKey := range byKey {
+		if k >= counterKeys {
+			r.checkLimit(k, heldSections(onKey, written))
+			continue
+		}
+		r.checkSections(k, heldSections(onKey, written))
 		r.checkGrants(k, onKey)
 		r.checkLinearizable(k, onKey, written)
 	}
@@ -87,13 +96,32 @@ func (r *result) checkClaims(claims []claim) {
 	}
 }
 
-// checkSections wants no section that held its lock to the end to overlap with
-// another, unless both are shared.
-func (r *result) checkSections(k int, history []*op, written map[int64][]entry) {
+// heldSections returns the operations whose lock stood to the end of their section,
+// in the order in which they entered it.
+func heldSections(history []*op, written map[int64][]entry) []*op {
 	held := slices.DeleteFunc(slices.Clone(history), func(o *op) bool {
 		return o.Leave == 0 || o.Outcome != acknowledged && len(written[o.ID]) == 0
 	})
 	slices.SortFunc(held, func(a, b *op) int { return cmp.Compare(a.Enter, b.Enter) })
+	return held
+}
+
+// checkLimit wants no more sections at a time than semaphore k has slots.
+func (r *result) checkLimit(k int, held []*op) {
+	var inside []*op
+	for _, o := range held {
+		inside = append(slices.DeleteFunc(inside, func(earlier *op) bool { return earlier.Leave <= o.Enter }), o)
+		switch {
+		case len(inside) == slots(k):
+			r.fullSemaphores++
+		case len(inside) > slots(k):
+			r.violate(overLimit, "%s %d was holder %d of key %d, whose limit is %d", o.Kind, o.ID, len(inside), k, slots(k))
+		}
+	}
+}
+
+// checkSections wants no section to overlap with another, unless both are shared.
+func (r *result) checkSections(k int, held []*op) {
 	last, lastExclusive := new(op), new(op) // those that left last
 	for _, o := range held {
 		rival := last

@@ -24,12 +24,17 @@ func sound() ([]*op, *tables) {
 		at(7, kindLease, 1, 20, 1),
 		{ID: 8, Kind: kindLease, Keys: []int{1}, Outcome: refused, Call: 30, Granted: 31, Return: 32, Fence: 9},
 		{ID: 9, Kind: kindClaim, Outcome: acknowledged, Jobs: []int64{1}},
+		// Two at a time hold a semaphore with two slots, and a third has lost its lock.
+		at(10, kindTransactLimit, counterKeys, 10, 0),
+		at(11, kindDoLimit, counterKeys, 12, 0),
+		at(12, kindDoLimit, counterKeys, 15, 0),
+		{ID: 13, Kind: kindDoLimit, Keys: []int{counterKeys}, Outcome: refused, Enter: 11, Leave: 30},
 	}
 	history[5].Fence, history[5].Granted = 5, 11
 	history[6].Fence, history[6].Granted = 7, 21
 	stored := &tables{
 		counters: []int64{2, 2},
-		journal:  []entry{{Op: 1}, {Op: 4, Seen: 1}, {Op: 6, K: 1, Fence: 5}, {Op: 7, K: 1, Seen: 1, Fence: 7}},
+		journal:  []entry{{Op: 1}, {Op: 4, Seen: 1}, {Op: 6, K: 1, Fence: 5}, {Op: 7, K: 1, Seen: 1, Fence: 7}, {Op: 10, K: counterKeys}},
 		claims:   []claim{{Op: finalOp, Job: 100}, {Op: 9, Job: 1, Successor: 100}},
 	}
 	for job := int64(2); job <= openJobs; job++ {
@@ -47,6 +52,8 @@ func TestEachRuleCatchesItsViolation(t *testing.T) {
 		"a reader beside a writer":    {func(h []*op, _ *tables) { h[0].Leave = 23 }, []rule{overlap}},
 		"a job beside a reader":       {func(h []*op, _ *tables) { h[2].Leave = 43 }, []rule{overlap}},
 		"a change under a reader":     {func(h []*op, _ *tables) { h[1].Changed = true }, []rule{overlap}},
+		"a third holder of two slots": {func(h []*op, _ *tables) { h[9].Leave = 18 }, []rule{overLimit}},
+		"a third holder, in doubt":    {func(h []*op, _ *tables) { h[9].Leave, h[9].Outcome = 18, unknown }, []rule{overLimit}},
 		"a stale read":                {func(h []*op, _ *tables) { h[1].Seen[0] = 0 }, []rule{notLinearizable}},
 		"a counter that is short":     {func(_ []*op, s *tables) { s.counters[0]-- }, []rule{lostWrite}},
 		"two writes from one value":   {func(_ []*op, s *tables) { s.journal[1].Seen = 0 }, []rule{lostWrite, notLinearizable}},
@@ -66,4 +73,16 @@ func TestEachRuleCatchesItsViolation(t *testing.T) {
 			assert.ElementsMatch(t, c.want, slices.Collect(maps.Keys(r.broken())), r.violations)
 		})
 	}
+}
+
+func TestFailoverExcusesOnlyReadersDuringIt(t *testing.T) {
+	history := []*op{
+		{ID: 1, Kind: kindShared, Call: 1, Return: 9},
+		{ID: 2, Kind: kindShared, Call: 5, Return: 25},
+		{ID: 3, Kind: kindTransact, Call: 5, Return: 25},
+		{ID: 4, Kind: kindDo, Call: 5, Return: 25},
+		{ID: 5, Kind: kindShared, Call: 21, Return: 25},
+	}
+	want := slices.Delete(slices.Clone(history), 1, 2)
+	assert.Equal(t, want, switchover.protected(history, []period{{10, 20}}))
 }

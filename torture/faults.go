@@ -1,6 +1,7 @@
 package main
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"math/rand/v2"
@@ -19,9 +20,12 @@ const (
 	faultSilence   fault = "silence"
 	faultCommit    fault = "cut at COMMIT"
 	faultTerminate fault = "terminated backend"
-	faultPooler    fault = "PgBouncer restart"
+	faultPooler    fault = "pooler restart"
 	faultRestart   fault = "server restart"
 	faultCrash     fault = "server crash"
+
+	faultPromotion  fault = "promotion"
+	faultSwitchover fault = "switchover"
 )
 
 const longestFault = 1200 * time.Millisecond
@@ -38,8 +42,13 @@ func pause(ctx context.Context, random *rand.Rand, longest time.Duration) bool {
 // harass strikes one worker and its connections until ctx ends, and leaves
 // them healed.
 func (r *run) harass(ctx context.Context, s *seat) error {
+	faults := []fault{faultKill, faultFreeze, faultCut, faultDelay, faultSilence, faultCommit}
+	if r.engine.embedded() {
+		// A frozen holder of the only lock stops everybody.
+		faults = []fault{faultKill, faultKill, faultFreeze}
+	}
 	for pause(ctx, s.random, 3*time.Second) {
-		f := pick(s.random, faultKill, faultFreeze, faultCut, faultDelay, faultSilence, faultCommit)
+		f := pick(s.random, faults...)
 		switch f {
 		case faultKill:
 			if err := s.worker.kill(); err != nil {
@@ -53,18 +62,20 @@ func (r *run) harass(ctx context.Context, s *seat) error {
 			pause(ctx, s.random, longestFault)
 			_ = s.worker.cmd.Process.Signal(syscall.SIGCONT)
 		case faultCut:
-			s.proxy.Cut()
+			s.proxy().Cut()
 		case faultDelay:
-			s.proxy.SetDelay(pick(s.random, 2*time.Millisecond, 20*time.Millisecond, lossTimeout/2))
+			proxy := s.proxy()
+			proxy.SetDelay(pick(s.random, 2*time.Millisecond, 20*time.Millisecond, lossTimeout/2))
 			pause(ctx, s.random, longestFault)
-			s.proxy.SetDelay(0)
+			proxy.SetDelay(0)
 		case faultSilence:
-			s.proxy.Silence()
+			proxy := s.proxy()
+			proxy.Silence()
 			pause(ctx, s.random, longestFault)
-			s.proxy.Resume()
+			proxy.Resume()
 		case faultCommit:
 			select {
-			case <-s.proxy.CutAtCommit():
+			case <-s.proxy().CutAtCommit():
 			case <-ctx.Done():
 				return nil
 			}
@@ -74,22 +85,18 @@ func (r *run) harass(ctx context.Context, s *seat) error {
 	return nil
 }
 
-// harassServers strikes the servers until round ends. The first of every three
-// rounds restarts the database, by turns with a crash and cleanly.
-func (r *run) harassServers(ctx, round context.Context, number int) error {
-	if number%3 == 0 && pause(round, r.random, r.plan.round/2) {
-		f, restart := faultCrash, r.server.CrashRestart
-		if number%2 == 1 {
-			f, restart = faultRestart, r.server.Restart
-		}
-		if err := restart(ctx); err != nil {
-			return err
-		}
-		r.count(f)
+// harassServers strikes the servers until round ends.
+func (r *run) harassServers(ctx, round context.Context) error {
+	if r.engine.embedded() {
+		return nil
 	}
-	for pause(round, r.random, 1500*time.Millisecond) {
-		if r.pooler != nil && r.random.IntN(4) == 0 {
-			if err := r.pooler.Restart(ctx); err != nil {
+	pause(round, r.random, r.plan.round/2)
+	if err := r.strikePrimary(ctx); err != nil {
+		return err
+	}
+	for pooler := cmp.Or(r.pgBouncer, r.pgpool); pause(round, r.random, 1500*time.Millisecond); {
+		if pooler != nil && r.random.IntN(8) == 0 {
+			if err := pooler.Restart(ctx); err != nil {
 				return err
 			}
 			r.count(faultPooler)
@@ -98,10 +105,41 @@ func (r *run) harassServers(ctx, round context.Context, number int) error {
 		// The session may be gone by now, and then there was no fault.
 		which := r.random.Int()
 		if ids, err := r.sessions(ctx); err == nil && len(ids) > 0 {
-			if _, err := r.admin.ExecContext(ctx, fmt.Sprintf(r.engine.terminateSQL, ids[which%len(ids)])); err == nil {
+			if r.primary.exec(ctx, fmt.Sprintf(r.engine.terminateSQL, ids[which%len(ids)])) == nil {
 				r.count(faultTerminate)
 			}
 		}
 	}
+	return nil
+}
+
+// strikePrimary fails over, where the engine can. Elsewhere the first of every three
+// rounds restarts the database, by turns with a crash and cleanly.
+func (r *run) strikePrimary(ctx context.Context) error {
+	switch {
+	case r.engine.failover != nil:
+		return r.failOver(ctx)
+	case !r.engine.restarts || r.result.rounds%3 != 0:
+		return nil
+	case r.result.rounds%2 == 0:
+		r.count(faultCrash)
+		return r.primary.CrashRestart(ctx)
+	}
+	r.count(faultRestart)
+	return r.primary.Restart(ctx)
+}
+
+func (r *run) failOver(ctx context.Context) error {
+	from := now()
+	if err := r.engine.failover.strike(ctx, &r.cluster, time.Duration(r.random.Int64N(int64(2*longestFault)))); err != nil {
+		return err
+	}
+	r.failovers = append(r.failovers, period{from, now()})
+	for _, s := range r.seats {
+		if err := s.move(r.primary.Addr); err != nil {
+			return err
+		}
+	}
+	r.count(r.engine.failover.fault)
 	return nil
 }

@@ -14,15 +14,24 @@ const (
 	kindShared   kind = "Shared"
 	kindAll      kind = "XactLockAll"
 	kindTransact kind = "Transact"
+	kindQueue    kind = "Queue"
 	kindDo       kind = "Do"
 	kindSession  kind = "Session"
 	kindLease    kind = "lease"
 	kindClaim    kind = "Claim"
+
+	kindTransactLimit kind = "Transact with Limit"
+	kindDoLimit       kind = "Do with Limit"
 )
 
-// writes reports whether operations of this kind increment their counters.
+// writes reports whether operations of this kind leave rows behind.
 // Do and Session only read: their lock cannot stop a frozen holder's write.
-func (k kind) writes() bool { return k != kindShared && k != kindDo && k != kindSession }
+func (k kind) writes() bool {
+	return k != kindShared && k != kindDo && k != kindDoLimit && k != kindSession
+}
+
+// limited reports whether they take a slot of a semaphore.
+func (k kind) limited() bool { return k == kindTransactLimit || k == kindDoLimit }
 
 // An outcome is what the library told the worker.
 type outcome string
@@ -33,8 +42,8 @@ const (
 	refused      outcome = "failed" // nothing was committed
 )
 
-// An op is one operation. A worker reports it before it starts and again when
-// it has ended, so that the history also has those that kill -9 interrupts.
+// An op is one operation. A worker reports it when it has ended. If it writes, then
+// also before it starts, so that the history has those that kill -9 interrupts.
 type op struct {
 	ID      int64
 	Kind    kind
@@ -42,21 +51,22 @@ type op struct {
 	Outcome outcome
 
 	Call, Return instant
-	Enter, Leave instant // the critical section: after the grant, before the commit or release
+	Enter, Leave instant // the critical section: after the grant, before the commit or release; 0 for Queue
 
 	Seen    []int64 // each key's counter, as read in the section
-	Changed bool    // a second read in the section differed
+	Changed bool    `json:",omitempty"` // a second read in the section differed
 
-	Fence   int64   // of a granted lease
-	Granted instant // when the grant was known
-	Jobs    []int64 // those that a Claim got
+	Fence   int64   `json:",omitempty"` // of a granted lease
+	Granted instant `json:",omitempty"` // when the grant was known
+	Jobs    []int64 `json:",omitempty"` // those that a Claim got
 }
 
 // A report is one line of a worker's output.
 type report struct {
 	Op      *op    `json:",omitempty"`
 	Drained bool   `json:",omitempty"` // all operations have ended; the pool is still open
-	Leak    string `json:",omitempty"`
+	Broken  rule   `json:",omitempty"`
+	Detail  string `json:",omitempty"`
 }
 
 // An instant is a reading of the monotonic clock that all processes share.

@@ -2,7 +2,9 @@ package main
 
 import (
 	"context"
-	"fmt"
+	"errors"
+
+	"github.com/txlock/txlock"
 )
 
 // dismiss ends the workers, and checks that they leave no lock or transaction
@@ -25,9 +27,12 @@ func (r *run) dismiss(ctx context.Context) error {
 			return err
 		}
 	}
+	if r.engine.embedded() {
+		return nil
+	}
 	// The pooler's own connections are no leak.
-	if r.pooler != nil {
-		if err := r.pooler.Restart(ctx); err != nil {
+	if r.pgBouncer != nil {
+		if err := r.pgBouncer.Restart(ctx); err != nil {
 			return err
 		}
 	}
@@ -38,9 +43,18 @@ func (r *run) dismiss(ctx context.Context) error {
 }
 
 func (r *run) expectNoLocks(ctx context.Context) error {
+	if r.engine.embedded() {
+		return r.expectNone("write locks", func() (int, error) {
+			err := r.primary.exec(ctx, "BEGIN IMMEDIATE; ROLLBACK")
+			if errors.Is(txlock.Classify(err), txlock.ErrNotAcquired) {
+				return 1, nil
+			}
+			return 0, err
+		})
+	}
 	for what, query := range map[string]string{"advisory locks": r.engine.locksSQL, "open transactions": r.engine.openTxSQL} {
 		err := r.expectNone(what, func() (n int, err error) {
-			err = r.admin.GetContext(ctx, &n, query)
+			err = r.primary.admin.GetContext(ctx, &n, query)
 			return n, err
 		})
 		if err != nil {
@@ -54,13 +68,15 @@ func (r *run) expectNoLocks(ctx context.Context) error {
 func (r *run) expectNone(what string, count func() (int, error)) (err error) {
 	var n int
 	if !eventually(r.plan.settle, func() bool { n, err = count(); return n == 0 || err != nil }) {
-		r.record(report{Leak: fmt.Sprintf("%d %s are left on the server", n, what)})
+		r.mu.Lock()
+		defer r.mu.Unlock()
+		r.result.violate(leftover, "%d %s are left in the database", n, what)
 	}
 	return err
 }
 
 func (r *run) sessions(ctx context.Context) ([]int64, error) {
 	var ids []int64
-	err := r.admin.SelectContext(ctx, &ids, r.engine.sessionsSQL)
+	err := r.primary.admin.SelectContext(ctx, &ids, r.engine.sessionsSQL)
 	return ids, err
 }

@@ -7,11 +7,8 @@ import (
 	"math/rand/v2"
 	"time"
 
-	"github.com/jmoiron/sqlx"
-
 	"github.com/txlock/txlock"
 	"github.com/txlock/txlock/lease"
-	"github.com/txlock/txlock/sqlxlock"
 )
 
 // A caller is one of a worker's goroutines.
@@ -22,60 +19,81 @@ type caller struct {
 }
 
 var mix = []kind{
-	kindXact, kindXact, kindShared, kindShared, kindAll, kindTransact, kindTransact, kindTransact,
-	kindDo, kindDo, kindSession, kindLease, kindLease, kindClaim,
+	kindXact, kindXact, kindShared, kindShared, kindAll, kindTransact, kindTransact, kindTransact, kindTransact,
+	kindQueue, kindQueue, kindQueue, kindDo, kindDo, kindSession, kindTransactLimit, kindDoLimit, kindLease, kindLease, kindClaim,
 }
 
 func pick[T any](random *rand.Rand, from ...T) T { return from[random.IntN(len(from))] }
 
-func (c caller) step() {
-	o := &op{ID: c.Number<<32 | c.count.Add(1), Kind: pick(c.random, mix...)}
-	if o.Kind == kindSession && c.Pooled {
-		o.Kind = kindDo
-	}
-	o.Keys = c.random.Perm(advisoryKeys)[:1]
-	switch {
-	case o.Kind == kindAll, o.Kind == kindTransact && c.random.IntN(3) == 0:
-		o.Keys = c.random.Perm(advisoryKeys)[:2+c.random.IntN(2)]
-	case o.Kind == kindLease:
-		o.Keys[0] = advisoryKeys + c.random.IntN(leaseKeys)
-	case o.Kind == kindClaim:
-		o.Keys = nil
-	}
+// step runs one operation and reports it.
+func (c caller) step(k kind) error {
+	o := &op{ID: c.Number<<32 | c.count.Add(1), Kind: k, Keys: c.chooseKeys(k)}
 	ctx, cancel := c.context()
 	defer cancel()
-	timeout := txlock.Timeout(pick(c.random, 0, time.Millisecond, 20*time.Millisecond, 50*time.Millisecond, 50*time.Millisecond, 100*time.Millisecond))
+	timeout := txlock.Timeout(pick(c.random, 0, time.Millisecond, 5*time.Millisecond, 20*time.Millisecond, 20*time.Millisecond, 100*time.Millisecond))
 	if c.random.IntN(50) == 0 {
 		timeout = txlock.Forever
 	}
 
 	o.Call = now()
+	if k.writes() {
+		c.send(report{Op: o})
+	}
+	err := c.perform(ctx, o, timeout)
+	o.Return, o.Outcome = now(), outcomeOf(err)
 	c.send(report{Op: o})
+	if err != nil {
+		time.Sleep(backOff(err))
+	}
+	return err
+}
+
+// backOff is longer after an error that may mean that the server is down.
+func backOff(err error) time.Duration {
+	if errors.Is(err, txlock.ErrNotAcquired) || errors.Is(err, errWhim) {
+		return time.Millisecond
+	}
+	return 20 * time.Millisecond
+}
+
+func (c caller) chooseKeys(k kind) []int {
+	switch {
+	case k == kindAll, k == kindTransact && c.random.IntN(4) == 0:
+		return c.random.Perm(advisoryKeys)[:2+c.random.IntN(2)]
+	case k == kindLease:
+		return []int{advisoryKeys + c.random.IntN(leaseKeys)}
+	case k.limited():
+		return []int{counterKeys + c.random.IntN(semaphoreKeys)}
+	case k == kindClaim:
+		return nil
+	}
+	return []int{c.random.IntN(advisoryKeys)}
+}
+
+func (c caller) perform(ctx context.Context, o *op, timeout txlock.Timeout) error {
 	switch o.Kind {
 	case kindXact, kindShared, kindAll:
-		o.Outcome = c.xact(ctx, o, timeout)
-	case kindTransact:
-		o.Outcome = c.transact(ctx, o, timeout)
-	case kindDo:
-		o.Outcome = certain(c.locker.Do(ctx, o.keys()[0], func(ctx context.Context) error { return c.section(ctx, c.db, o) }, timeout))
+		return c.xact(ctx, o, timeout)
+	case kindTransact, kindTransactLimit:
+		return c.transact(ctx, o, timeout)
+	case kindQueue:
+		return c.queue(ctx, o, timeout)
+	case kindDo, kindDoLimit:
+		return c.client.Do(ctx, o.keys()[0], func(ctx context.Context) error { return c.section(ctx, c.client, o) }, timeout, c.limit(o))
 	case kindSession:
-		o.Outcome = certain(c.session(ctx, o, timeout))
+		return c.session(ctx, o, timeout)
 	case kindLease:
-		o.Outcome = c.lease(ctx, o, lease.Timeout(timeout))
+		return c.lease(ctx, o, lease.Timeout(timeout))
 	case kindClaim:
-		o.Outcome = c.claim(ctx, o)
+		return c.claim(ctx, o)
 	}
-	o.Return = now()
-	c.send(report{Op: o})
-	if o.Outcome != acknowledged {
-		time.Sleep(2 * time.Millisecond) // The server may be down.
-	}
+	panic("no such operation: " + o.Kind)
 }
 
 // context returns one that now and then ends in the middle of the operation.
 func (c caller) context() (context.Context, context.CancelFunc) {
 	soon := time.Duration(c.random.Int64N(int64(10 * time.Millisecond)))
-	switch c.random.IntN(50) {
+	switch c.random.IntN(100) {
 	case 0:
 		return context.WithTimeout(context.Background(), soon)
 	case 1:
@@ -94,69 +112,99 @@ func (o *op) keys() []txlock.Key {
 	return keys
 }
 
-// certain is the outcome of an operation that has nothing to commit.
-func certain(err error) outcome {
-	if err != nil {
-		return refused
+func (c caller) limit(o *op) txlock.Limit {
+	switch {
+	case !o.Kind.limited():
+		return 1
+	case c.Sabotage == extraSlot:
+		return txlock.Limit(slots(o.Keys[0]) + 1)
 	}
-	return acknowledged
+	return txlock.Limit(slots(o.Keys[0]))
 }
 
-// committed is the outcome of a transaction. It takes the library at its word
-// where that says that a commit has certainly failed.
-func committed(reachedCommit bool, err error) outcome {
-	if err != nil && reachedCommit && !errors.Is(err, txlock.ErrTxAborted) {
+var errMayHaveCommitted = errors.New("it may have committed")
+
+func outcomeOf(err error) outcome {
+	switch {
+	case err == nil:
+		return acknowledged
+	case errors.Is(err, errMayHaveCommitted):
 		return unknown
 	}
-	return certain(err)
+	return refused
+}
+
+// ended marks the error of a transaction that may have committed. It takes the
+// library at its word where that says that a commit has certainly failed.
+func ended(reachedCommit bool, err error) error {
+	if err != nil && reachedCommit && !errors.Is(err, txlock.ErrTxAborted) {
+		return errors.Join(err, errMayHaveCommitted)
+	}
+	return err
 }
 
 // inTx runs fn in a transaction, as the library's users do.
-func (c caller) inTx(ctx context.Context, level sql.IsolationLevel, fn func(*sql.Tx) error) outcome {
-	tx, err := c.db.BeginTx(ctx, &sql.TxOptions{Isolation: level})
+func (c caller) inTx(ctx context.Context, level sql.IsolationLevel, fn func(transaction) error) error {
+	tx, err := c.client.begin(ctx, level)
 	if err != nil {
-		return refused
+		return err
 	}
-	defer tx.Rollback()
-	if fn(tx) != nil {
-		return refused
+	defer tx.rollback(ctx)
+	if err := fn(tx); err != nil {
+		return err
 	}
-	return committed(true, tx.Commit())
+	if err = tx.commit(ctx); err == nil && c.Driver == "postgres" {
+		// When ctx ends, lib/pq cancels the wait for a synchronous standby, and
+		// reports success for a commit that a promotion can lose.
+		err = ctx.Err()
+	}
+	return ended(true, err)
 }
 
-func (c caller) xact(ctx context.Context, o *op, timeout txlock.Timeout) outcome {
+func (c caller) xact(ctx context.Context, o *op, timeout txlock.Timeout) error {
 	mode, level := txlock.Exclusive, sql.LevelDefault
 	if o.Kind == kindShared {
 		// A snapshot would hide a writer from the second read.
 		mode, level = txlock.Shared, sql.LevelReadCommitted
 	}
-	return c.inTx(ctx, level, func(tx *sql.Tx) error {
+	return c.inTx(ctx, level, func(tx transaction) error {
 		if c.Sabotage != noLock {
-			if err := txlock.XactLockAll(ctx, tx, o.keys(), mode, timeout); err != nil {
+			if err := tx.lock(ctx, o.keys(), mode, timeout); err != nil {
 				return err
 			}
 		}
 		err := c.section(ctx, tx, o)
 		if err == nil && c.Sabotage == earlyRelease {
-			_, err = tx.ExecContext(ctx, "DO RELEASE_ALL_LOCKS()")
+			err = tx.exec(ctx, "DO RELEASE_ALL_LOCKS()")
 		}
 		return err
 	})
 }
 
-func (c caller) transact(ctx context.Context, o *op, timeout txlock.Timeout) outcome {
-	level := pick(c.random, sql.LevelDefault, sql.LevelReadCommitted, sql.LevelRepeatableRead, sql.LevelSerializable)
+func (c caller) transact(ctx context.Context, o *op, timeout txlock.Timeout) error {
 	reachedCommit := false
-	err := c.locker.TransactAll(ctx, o.keys(), func(ctx context.Context, tx *sql.Tx) error {
+	work := func(ctx context.Context, tx querier) error {
 		err := c.section(ctx, tx, o)
 		reachedCommit = err == nil
 		return err
-	}, timeout, txlock.Isolation(level), txlock.Retry(2))
-	return committed(reachedCommit, err)
+	}
+	var err error
+	if plain, ok := c.client.(sqlClient); ok && c.Sabotage == beginWithLock && o.Kind == kindTransact && len(o.Keys) == 1 {
+		err = transactInOneMessage(ctx, plain, o.Keys[0], work)
+	} else {
+		level := pick(c.random, sql.LevelDefault, sql.LevelDefault, sql.LevelReadCommitted, sql.LevelRepeatableRead, sql.LevelSerializable)
+		err = c.client.transact(ctx, o.keys(), work, timeout, c.limit(o), txlock.Isolation(level), txlock.Retry(2))
+	}
+	return ended(reachedCommit, err)
+}
+
+func (c caller) queue(ctx context.Context, o *op, timeout txlock.Timeout) error {
+	err := c.client.(pgxClient).queue(ctx, o, timeout) //nolint:errcheck // Only that client is given this kind.
+	return ended(!errors.Is(err, txlock.ErrNotAcquired), err)
 }
 
 func (c caller) session(ctx context.Context, o *op, timeout txlock.Timeout) error {
-	s, err := c.locker.Session(ctx)
+	s, err := c.client.Session(ctx)
 	if err != nil {
 		return err
 	}
@@ -165,19 +213,24 @@ func (c caller) session(ctx context.Context, o *op, timeout txlock.Timeout) erro
 	if err := s.Lock(ctx, key, timeout); err != nil {
 		return err
 	}
-	if err := c.section(ctx, c.db, o); err != nil {
+	if err := c.section(ctx, c.client, o); err != nil {
 		return err
 	}
 	return s.Unlock(ctx, key)
 }
 
 // lease writes under Guard, which alone decides the outcome.
-func (c caller) lease(ctx context.Context, o *op, timeout lease.Timeout) outcome {
-	key, result := o.keys()[0], refused
+func (c caller) lease(ctx context.Context, o *op, timeout lease.Timeout) error {
+	key := o.keys()[0]
+	var err, written error
 	write := func(ctx context.Context, l *lease.Lease) error {
 		o.Fence, o.Granted = l.Fence, now()
-		result = c.inTx(ctx, sql.LevelDefault, func(tx *sql.Tx) error {
-			if err := c.leases.Guard(ctx, tx, key, l.Token); err != nil {
+		written = c.inTx(ctx, sql.LevelDefault, func(tx transaction) error {
+			guarded, err := tx.forGuard()
+			if err != nil {
+				return err
+			}
+			if err := c.leases.Guard(ctx, guarded, key, l.Token); err != nil {
 				return err
 			}
 			return c.section(ctx, tx, o)
@@ -185,79 +238,40 @@ func (c caller) lease(ctx context.Context, o *op, timeout lease.Timeout) outcome
 		return nil
 	}
 	if c.random.IntN(2) == 0 {
-		_ = c.leases.Do(ctx, key, write, timeout)
-	} else if l, err := c.leases.Lock(ctx, key, timeout); err == nil {
-		_ = write(ctx, l)
-		_ = c.leases.Release(context.WithoutCancel(ctx), key, l.Token)
+		err = c.leases.Do(ctx, key, write, timeout)
+	} else {
+		var l *lease.Lease
+		if l, err = c.leases.Lock(ctx, key, timeout); err == nil {
+			_ = write(ctx, l)
+			_ = c.leases.Release(context.WithoutCancel(ctx), key, l.Token)
+		}
 	}
 	if c.random.IntN(20) == 0 {
 		_, _ = c.leases.Prune(ctx)
 	}
-	return result
+	if o.Granted == 0 {
+		return err
+	}
+	return written
 }
 
-func (c caller) claim(ctx context.Context, o *op) outcome {
+var errNoJobs = errors.New("no job was free")
+
+func (c caller) claim(ctx context.Context, o *op) error {
 	reachedCommit := false
-	n, err := sqlxlock.Claim(ctx, c.db, nextJobs, func(tx *sqlx.Tx, jobs []int64) error {
+	n, err := c.client.(claimer).claim(ctx, func(tx querier, jobs []int64) error { //nolint:errcheck // Only such a client is given this kind.
 		o.Jobs = jobs
 		for i, job := range jobs {
 			if err := finish(ctx, tx, claim{Op: o.ID, Job: job, Successor: o.ID*batch + int64(i)}); err != nil {
 				return err
 			}
 		}
-		reachedCommit = true
-		return c.whim()
+		err := c.whim()
+		reachedCommit = err == nil
+		return err
 	})
 	if err == nil && n == 0 {
-		return refused
+		return errNoJobs
 	}
-	return committed(reachedCommit && !errors.Is(err, errWhim), err)
-}
-
-var errWhim = errors.New("the caller changed its mind")
-
-// whim now and then fails a section that has done its writes.
-func (c caller) whim() error {
-	if c.random.IntN(40) == 0 {
-		return errWhim
-	}
-	return nil
-}
-
-type handle interface {
-	ExecContext(ctx context.Context, query string, args ...any) (sql.Result, error)
-	QueryRowContext(ctx context.Context, query string, args ...any) *sql.Row
-}
-
-// section is the critical section. It reads each key's counter, and then writes
-// that plus one, or reads it again. Only the lock keeps another writer out.
-func (c caller) section(ctx context.Context, h handle, o *op) error {
-	o.Enter, o.Seen, o.Changed = now(), make([]int64, len(o.Keys)), false
-	defer func() { o.Leave = now() }()
-	read := c.db.Rebind("SELECT n FROM counters WHERE k = ?")
-	for i, k := range o.Keys {
-		if err := h.QueryRowContext(ctx, read, k).Scan(&o.Seen[i]); err != nil {
-			return err
-		}
-	}
-	if c.random.IntN(1000) == 0 {
-		time.Sleep(leaseTTL) // Long enough for heartbeats and renewals.
-	}
-	for i, k := range o.Keys {
-		if !o.Kind.writes() {
-			var again int64
-			if err := h.QueryRowContext(ctx, read, k).Scan(&again); err != nil {
-				return err
-			}
-			o.Changed = o.Changed || again != o.Seen[i]
-			continue
-		}
-		if _, err := h.ExecContext(ctx, c.db.Rebind("UPDATE counters SET n = ? WHERE k = ?"), o.Seen[i]+1, k); err != nil {
-			return err
-		}
-		if _, err := h.ExecContext(ctx, c.db.Rebind("INSERT INTO journal VALUES (?, ?, ?, ?)"), o.ID, k, o.Seen[i], o.Fence); err != nil {
-			return err
-		}
-	}
-	return c.whim()
+	return ended(reachedCommit, err)
 }

@@ -7,26 +7,23 @@ import (
 	"math/rand/v2"
 	"os"
 	"slices"
-	"strings"
 	"sync"
 	"time"
 
-	"github.com/jmoiron/sqlx"
 	"golang.org/x/sync/errgroup"
 
-	"github.com/txlock/txlock/tests/faultproxy"
 	"github.com/txlock/txlock/tests/servers"
 )
 
 // A run is the torture of one engine.
 type run struct {
-	engine *engine
-	plan   plan
-	random *rand.Rand
-	server *servers.Server
-	pooler *servers.Server // nil without one
-	admin  *sqlx.DB
-	seats  []*seat
+	cluster
+
+	engine    *engine
+	plan      plan
+	random    *rand.Rand
+	seats     []*seat
+	failovers []period
 
 	mu      sync.Mutex
 	hired   int64
@@ -34,117 +31,86 @@ type run struct {
 	result  result
 }
 
-// A seat is a place for one worker at a time, behind a proxy of its own.
-type seat struct {
-	route  route
-	dsn    string
-	proxy  *faultproxy.Proxy
-	random *rand.Rand
-	worker *process
-}
-
-func newRun(e *engine, p plan) *run {
-	return &run{
-		engine: e, plan: p, random: rand.New(rand.NewPCG(p.seed, 0)), history: make(map[int64]*op),
-		result: result{acknowledged: make(map[kind]int), faults: make(map[fault]int)},
+// open starts the engine's servers. The run needs closing.
+func open(ctx context.Context, e *engine, p plan) (*run, error) {
+	if err := servers.Install(ctx, os.Stderr, e.products...); err != nil {
+		return nil, err
 	}
-}
-
-// torture runs rounds until the plan is met, and checks the history. An error
-// means that it could not get that far.
-func torture(ctx context.Context, e *engine, p plan) (*result, error) {
-	r := newRun(e, p)
 	set, err := servers.NewSet()
 	if err != nil {
 		return nil, err
 	}
-	defer set.Close()
-	defer r.close()
-	if err := r.open(ctx, set); err != nil {
+	r := &run{
+		cluster: cluster{set: set}, engine: e, plan: p, random: rand.New(rand.NewPCG(p.seed, 0)), history: make(map[int64]*op),
+		result: result{acknowledged: make(map[kind]int), libraries: make(map[library]int), faults: make(map[fault]int)},
+	}
+	if err := r.start(ctx); err != nil {
+		r.close()
 		return nil, err
 	}
-
-	start := time.Now()
-	for number := 0; number == 0 || sum(r.result.acknowledged) < p.ops || sum(r.result.faults) < p.faults; number++ {
-		if time.Since(start) > p.limit {
-			return nil, fmt.Errorf("only %d operations and %d faults within the limit of %v", sum(r.result.acknowledged), sum(r.result.faults), p.limit)
-		}
-		if err := r.round(ctx, number); err != nil {
-			return nil, err
-		}
-	}
-	r.result.took = time.Since(start)
-
-	stored, err := readTables(ctx, r.admin)
-	if err != nil {
-		return nil, err
-	}
-	r.result.judge(slices.Collect(maps.Values(r.history)), stored)
-	return &r.result, nil
+	return r, nil
 }
 
-func (r *run) open(ctx context.Context, set *servers.Set) (err error) {
-	products := []servers.Product{r.engine.product}
-	if r.engine.pooled {
-		products = append(products, servers.PgBouncer)
-	}
-	if err := servers.Install(ctx, os.Stderr, products...); err != nil {
+func (r *run) start(ctx context.Context) error {
+	if err := r.engine.start(ctx, &r.cluster); err != nil {
 		return err
 	}
-	if r.server, err = r.engine.start(set, ctx, r.engine.flags...); err != nil {
-		return err
-	}
-	if r.engine.pooled {
-		if r.pooler, err = set.PgBouncer(ctx, r.server.DSN); err != nil {
-			return err
-		}
-	}
-	if r.admin, err = sqlx.Open(r.server.Driver, r.server.DSN); err != nil {
-		return err
-	}
-	// No connection of its own lingers among the workers', or outlives a restart.
-	r.admin.SetMaxIdleConns(0)
 	var version string
-	if err := r.admin.GetContext(ctx, &version, "SELECT version()"); err != nil {
+	if err := r.primary.admin.GetContext(ctx, &version, r.engine.versionSQL); err != nil {
 		return err
 	}
-	version, _, _ = strings.Cut(strings.TrimPrefix(version, "PostgreSQL "), " ")
-	version, _, _ = strings.Cut(version, "-")
-	r.result.server = r.engine.name + " " + version
-
+	r.result.server = fmt.Sprintf(r.engine.title, version)
 	for i, route := range r.engine.routes {
-		upstream := r.server
-		if route.Pooled {
-			upstream = r.pooler
-		}
 		s := &seat{route: route, random: rand.New(rand.NewPCG(^r.plan.seed, uint64(i)))}
-		if s.proxy, err = faultproxy.Start(upstream.Addr); err != nil {
+		if err := s.connect(&r.cluster); err != nil {
 			return err
 		}
-		if route.Pooled {
-			s.proxy.CutOnCancel() // PgBouncer 1.18 can exit on one.
-		}
-		s.dsn = strings.Replace(upstream.DSN, upstream.Addr, s.proxy.Addr(), 1) + route.Parameters
 		r.seats = append(r.seats, s)
 	}
-	return createTables(ctx, r.admin)
+	return nil
 }
 
 func (r *run) close() {
 	for _, s := range r.seats {
-		if s.worker != nil {
-			_ = s.worker.kill()
+		s.close()
+	}
+	r.cluster.close()
+}
+
+// torture runs rounds until the plan is met or its time is up, and checks the
+// history. An error means that it could not get that far.
+func (r *run) torture(ctx context.Context) (*result, error) {
+	start := time.Now()
+	for r.result.rounds == 0 || !r.planMet() && time.Since(start) < r.plan.limit {
+		if err := r.round(ctx); err != nil {
+			return nil, err
 		}
-		_ = s.proxy.Close()
 	}
-	if r.admin != nil {
-		_ = r.admin.Close()
+	r.result.took, r.result.fellShort = time.Since(start), !r.planMet()
+
+	stored, err := readTables(ctx, r.primary.admin)
+	if err != nil {
+		return nil, err
 	}
+	history := r.engine.failover.protected(slices.Collect(maps.Values(r.history)), r.failovers)
+	r.result.unprotected = len(r.history) - len(history)
+	r.result.judge(history, stored)
+	return &r.result, nil
+}
+
+func (r *run) planMet() bool {
+	return sum(r.result.acknowledged) >= r.plan.ops && sum(r.result.faults) >= r.plan.faults &&
+		(r.engine.failover == nil || len(r.failovers) >= r.plan.failovers)
 }
 
 // round hires workers, strikes them for a while, and sees what they leave.
 // Without rounds, the next fault would sweep a leaked lock away unseen.
-func (r *run) round(ctx context.Context, number int) error {
+func (r *run) round(ctx context.Context) error {
+	if f := r.engine.failover; f != nil && f.prepare != nil {
+		if err := f.prepare(ctx, &r.cluster); err != nil {
+			return err
+		}
+	}
 	for _, s := range r.seats {
 		if err := r.hire(s); err != nil {
 			return err
@@ -153,7 +119,7 @@ func (r *run) round(ctx context.Context, number int) error {
 	striking, cancel := context.WithTimeout(ctx, r.plan.round)
 	defer cancel()
 	var lanes errgroup.Group
-	lanes.Go(func() error { return r.harassServers(ctx, striking, number) })
+	lanes.Go(func() error { return r.harassServers(ctx, striking) })
 	for _, s := range r.seats {
 		lanes.Go(func() error { return r.harass(striking, s) })
 	}
@@ -171,22 +137,26 @@ func (r *run) round(ctx context.Context, number int) error {
 func (r *run) hire(s *seat) (err error) {
 	r.mu.Lock()
 	r.hired++
-	o := orders{route: s.route, DSN: s.dsn, Number: r.hired, Seed: r.plan.seed, Sabotage: r.plan.sabotage}
+	o := orders{
+		route: s.route, DSN: s.dsn, Kinds: r.engine.kinds(s.route), PrimaryReadSQL: r.engine.primaryReadSQL, OneLock: r.engine.embedded(),
+		Number: r.hired, Settle: r.plan.settle, Seed: r.plan.seed, Sabotage: r.plan.sabotage,
+	}
 	r.mu.Unlock()
-	s.worker, err = spawn(o, r.record)
+	s.worker, err = spawn(o, func(rep report) { r.record(s.route, rep) })
 	return err
 }
 
-func (r *run) record(rep report) {
+func (r *run) record(from route, rep report) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	if rep.Leak != "" {
-		r.result.violate(leftover, "%s", rep.Leak)
+	if rep.Broken != "" {
+		r.result.violate(rep.Broken, "a worker with %+v: %s", from, rep.Detail)
 	}
 	if o := rep.Op; o != nil {
 		r.history[o.ID] = o
 		if o.Outcome == acknowledged {
 			r.result.acknowledged[o.Kind]++
+			r.result.libraries[from.Library]++
 		}
 	}
 }

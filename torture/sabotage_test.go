@@ -1,6 +1,7 @@
 package main
 
 import (
+	"fmt"
 	"os"
 	"testing"
 	"time"
@@ -9,12 +10,23 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/txlock/txlock"
-	"github.com/txlock/txlock/tests/servers"
 )
 
 func TestMain(m *testing.M) {
 	workIfAsked()
 	os.Exit(m.Run())
+}
+
+// opened starts an engine's servers for a test that runs beside the others.
+func opened(t *testing.T, name string, p plan) *run {
+	t.Helper()
+	t.Parallel()
+	e, err := engineNamed(name)
+	require.NoError(t, err)
+	r, err := open(t.Context(), e, p)
+	require.NoError(t, err)
+	t.Cleanup(r.close)
+	return r
 }
 
 func TestSabotagedLocksAreCaught(t *testing.T) {
@@ -24,12 +36,14 @@ func TestSabotagedLocksAreCaught(t *testing.T) {
 		want     []rule
 	}{
 		{"postgres", noLock, []rule{overlap, lostWrite, notLinearizable}},
+		{"postgres", extraSlot, []rule{overLimit}},
+		{"pgpool", beginWithLock, []rule{lostWrite, notLinearizable}},
 		{"mariadb", earlyRelease, []rule{lostWrite, notLinearizable}},
 		{"mysql", earlyRelease, []rule{lostWrite, notLinearizable}},
 	} {
 		t.Run(c.engine+" "+string(c.sabotage), func(t *testing.T) {
-			p := plan{seed: 1, ops: 1500, round: 3 * time.Second, settle: settle, limit: 5 * time.Minute, sabotage: c.sabotage}
-			result, err := torture(t.Context(), engines[c.engine], p)
+			r := opened(t, c.engine, plan{seed: 1, ops: 2000, round: 3 * time.Second, settle: settle, limit: 5 * time.Minute, sabotage: c.sabotage})
+			result, err := r.torture(t.Context())
 			require.NoError(t, err)
 			for _, want := range c.want {
 				assert.Contains(t, result.broken(), want)
@@ -39,19 +53,14 @@ func TestSabotagedLocksAreCaught(t *testing.T) {
 }
 
 func TestLeftoversAreCaught(t *testing.T) {
-	for name, e := range engines {
+	onServers := []string{"advisory locks", "open transactions", "connections"}
+	for name, left := range map[string][]string{"postgres": onServers, "mariadb": onServers, "mysql": onServers, "sqlite": {"write locks"}} {
 		t.Run(name, func(t *testing.T) {
-			ctx := t.Context()
-			r := newRun(e, plan{settle: 300 * time.Millisecond})
-			set, err := servers.NewSet()
-			require.NoError(t, err)
-			defer set.Close()
-			defer r.close()
-			require.NoError(t, r.open(ctx, set))
+			ctx, r := t.Context(), opened(t, name, plan{settle: 300 * time.Millisecond})
 			defer func(seats []*seat) { r.seats = seats }(r.seats)
 			r.seats = nil // No worker is hired.
 
-			db, err := txlock.Open(r.server.Driver, r.server.DSN)
+			db, err := txlock.Open(r.primary.Driver, r.primary.DSN)
 			require.NoError(t, err)
 			defer db.Close()
 			tx, err := db.BeginTx(ctx, nil)
@@ -62,21 +71,29 @@ func TestLeftoversAreCaught(t *testing.T) {
 			require.NoError(t, err)
 
 			require.NoError(t, r.dismiss(ctx))
-			assert.ElementsMatch(t, []violation{
-				{leftover, "1 advisory locks are left on the server"},
-				{leftover, "1 open transactions are left on the server"},
-				{leftover, "1 connections are left on the server"},
-			}, r.result.violations)
+			var want []violation
+			for _, what := range left {
+				want = append(want, violation{leftover, "1 " + what + " are left in the database"})
+			}
+			assert.ElementsMatch(t, want, r.result.violations)
 		})
 	}
 }
 
+func TestWorkerThatDoesNotRecoverIsCaught(t *testing.T) {
+	r := opened(t, "sqlite", plan{round: time.Millisecond, settle: time.Second})
+	require.NoError(t, r.primary.exec(t.Context(), "DROP TABLE jobs")) // Every Claim fails.
+	require.NoError(t, r.round(t.Context()))
+	assert.Contains(t, r.result.broken(), noRecovery)
+	assert.Contains(t, fmt.Sprint(r.result.violations), "Claim failed")
+}
+
 func TestBadFlagsNameTheCause(t *testing.T) {
 	for want, args := range map[string][]string{
-		`"oracle" is not`:     {"-engines", "MySQL, oracle"},
-		`"typo" is neither`:   {"-sabotage", "typo"},
-		"cannot release":      {"-sabotage", "early-release"},
-		`argument "postgres"`: {"postgres"},
+		`"oracle" is not`:            {"-engines", "MySQL, oracle"},
+		`"typo" is not`:              {"-sabotage", "typo"},
+		"breaks nothing on postgres": {"-sabotage", "early-release"},
+		`argument "postgres"`:        {"postgres"},
 	} {
 		assert.ErrorContains(t, command(t.Context(), args, t.Output()), want)
 	}

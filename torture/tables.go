@@ -12,12 +12,16 @@ import (
 )
 
 const (
-	advisoryKeys = 8 // keys 0 to 7
-	leaseKeys    = 4 // the keys after those, since leases are a space of their own
-	allKeys      = advisoryKeys + leaseKeys
-	openJobs     = 20 // each finished job queues another
-	batch        = 3
+	advisoryKeys  = 16 // keys 0 to 15
+	leaseKeys     = 6  // the keys after those, since leases are a space of their own
+	counterKeys   = advisoryKeys + leaseKeys
+	semaphoreKeys = 2  // the keys after all that have a counter
+	openJobs      = 20 // each finished job queues another
+	batch         = 2
 )
+
+// slots returns the limit of semaphore k.
+func slots(k int) int { return 2 + k - counterKeys }
 
 // No constraint here stands in for a lock: a second writer of one value, or a
 // second claim of one job, would be stored.
@@ -45,36 +49,33 @@ type tables struct {
 	claims   []claim
 }
 
-func createTables(ctx context.Context, db *sqlx.DB) error {
+func createTables(ctx context.Context, n *node) error {
 	statements := schema
-	for k := range allKeys {
+	for k := range counterKeys {
 		statements = append(statements, fmt.Sprintf("INSERT INTO counters VALUES (%d, 0)", k))
 	}
 	for id := range openJobs {
 		statements = append(statements, fmt.Sprintf("INSERT INTO jobs VALUES (%d)", id+1))
 	}
-	for _, statement := range statements {
-		if _, err := db.ExecContext(ctx, statement); err != nil {
-			return err
-		}
+	if err := n.exec(ctx, statements...); err != nil {
+		return err
 	}
-	return lease.New(db.DB).Migrate(ctx)
+	return lease.New(n.admin.DB).Migrate(ctx)
 }
 
 var nextJobs = sqlxlock.Query{SQL: fmt.Sprintf("SELECT id FROM jobs ORDER BY id LIMIT %d", batch)}
 
 // finish completes a claimed job.
-func finish(ctx context.Context, tx *sqlx.Tx, c claim) error {
-	if _, err := tx.ExecContext(ctx, tx.Rebind("DELETE FROM jobs WHERE id = ?"), c.Job); err != nil {
+func finish(ctx context.Context, tx querier, c claim) error {
+	if err := tx.exec(ctx, "DELETE FROM jobs WHERE id = ?", c.Job); err != nil {
 		return err
 	}
 	if c.Successor != 0 {
-		if _, err := tx.ExecContext(ctx, tx.Rebind("INSERT INTO jobs VALUES (?)"), c.Successor); err != nil {
+		if err := tx.exec(ctx, "INSERT INTO jobs VALUES (?)", c.Successor); err != nil {
 			return err
 		}
 	}
-	_, err := tx.ExecContext(ctx, tx.Rebind("INSERT INTO claims VALUES (?, ?, ?)"), c.Op, c.Job, c.Successor)
-	return err
+	return tx.exec(ctx, "INSERT INTO claims VALUES (?, ?, ?)", c.Op, c.Job, c.Successor)
 }
 
 // finalOp stands in the claims that readTables makes.
@@ -82,8 +83,11 @@ const finalOp = 0
 
 // readTables completes the jobs that are still open, and reads everything.
 func readTables(ctx context.Context, db *sqlx.DB) (t tables, err error) {
+	db.SetMaxIdleConns(1)
+	defer db.SetMaxIdleConns(0)
+	admin := newSQLClient(db.DB, db.DriverName(), nil)
 	for n := 1; n > 0 && err == nil; {
-		n, err = sqlxlock.Claim(ctx, db, nextJobs, func(tx *sqlx.Tx, jobs []int64) (err error) {
+		n, err = admin.claim(ctx, func(tx querier, jobs []int64) (err error) {
 			for _, job := range jobs {
 				err = errors.Join(err, finish(ctx, tx, claim{Op: finalOp, Job: job}))
 			}

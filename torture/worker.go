@@ -3,23 +3,20 @@ package main
 import (
 	"bufio"
 	"context"
-	"database/sql"
 	"encoding/json"
 	"fmt"
 	"io"
 	"log"
 	"math/rand/v2"
 	"os"
+	"slices"
 	"sync"
 	"sync/atomic"
 	"time"
 
 	"github.com/go-sql-driver/mysql"
-	"github.com/jmoiron/sqlx"
-	_ "github.com/lib/pq" // driver "postgres"
 	"go.uber.org/goleak"
 
-	"github.com/txlock/txlock"
 	"github.com/txlock/txlock/lease"
 )
 
@@ -29,10 +26,14 @@ const ordersVariable = "TXLOCK_TORTURE_ORDERS"
 type orders struct {
 	route
 
-	DSN      string
-	Number   int64 // unique in the run, from 1
-	Seed     uint64
-	Sabotage sabotage
+	DSN            string
+	Kinds          []kind
+	PrimaryReadSQL string
+	OneLock        bool  // every key is the same lock
+	Number         int64 // unique in the run, from 1
+	Settle         time.Duration
+	Seed           uint64
+	Sabotage       sabotage
 }
 
 const (
@@ -52,8 +53,7 @@ const (
 type worker struct {
 	orders
 
-	db     *sqlx.DB
-	locker *txlock.Locker
+	client client
 	leases *lease.Store
 	count  atomic.Int64
 
@@ -78,28 +78,20 @@ func workIfAsked() {
 	os.Exit(0)
 }
 
-func (w *worker) run(in *bufio.Reader) error {
-	open := sql.Open
-	if w.Middleware {
-		open = txlock.Open
-	}
-	db, err := open(w.Driver, w.DSN)
-	if err != nil {
+func (w *worker) run(in *bufio.Reader) (err error) {
+	// GORM asks the server for its version, and a fault may be in the way.
+	if !eventually(patience, func() bool { w.client, err = connect(w.orders); return err == nil }) {
 		return err
 	}
-	db.SetMaxOpenConns(poolSize)
-	db.SetMaxIdleConns(poolSize)
-	w.db = sqlx.NewDb(db, w.Driver)
-	w.locker = txlock.New(db, txlock.LossTimeout(lossTimeout))
-	w.leases = lease.New(db, lease.TTL(leaseTTL), lease.RetryEvery(10*time.Millisecond))
+	w.leases = w.client.leases(lease.TTL(leaseTTL), lease.RetryEvery(10*time.Millisecond))
 
 	working, stop := context.WithCancel(context.Background())
 	var all sync.WaitGroup
 	for i := range int64(callers) {
-		c := caller{w, rand.New(rand.NewPCG(w.Seed, uint64(w.Number*callers+i)))}
+		c := w.caller(i)
 		all.Go(func() {
 			for working.Err() == nil {
-				c.step()
+				_ = c.step(pick(c.random, w.Kinds...))
 			}
 		})
 	}
@@ -107,16 +99,40 @@ func (w *worker) run(in *bufio.Reader) error {
 	stop()
 	all.Wait()
 
-	if !eventually(settle, func() bool { return db.Stats().InUse == 0 }) {
-		w.send(report{Leak: fmt.Sprintf("%d connections never returned to the pool", db.Stats().InUse)})
+	w.checkRecovery()
+	if !eventually(w.Settle, func() bool { return w.client.inUse() == 0 }) {
+		w.send(report{Broken: leftover, Detail: fmt.Sprintf("%d connections never returned to the pool", w.client.inUse())})
 	}
 	w.send(report{Drained: true})
 	_, _ = io.Copy(io.Discard, in)
-	_ = db.Close() // It fails for a connection that a fault has broken.
-	if !eventually(settle, func() bool { err = goleak.Find(); return err == nil }) {
-		w.send(report{Leak: err.Error()})
+	w.client.close()
+	if !eventually(w.Settle, func() bool { err = goleak.Find(); return err == nil }) {
+		w.send(report{Broken: leftover, Detail: err.Error()})
 	}
 	return nil
+}
+
+// caller returns one with a stream of choices of its own, for i up to callers.
+func (w *worker) caller(i int64) caller {
+	return caller{w, rand.New(rand.NewPCG(w.Seed, uint64(w.Number*(callers+1)+i)))}
+}
+
+// checkRecovery wants every kind of operation to work again once the faults have
+// ended, on the pool that went through them.
+func (w *worker) checkRecovery() {
+	c, end := w.caller(callers), time.Now().Add(w.Settle)
+	for _, k := range slices.Compact(slices.Clone(w.Kinds)) {
+		for tries := 1; ; tries++ {
+			err := c.step(k)
+			if err == nil {
+				break
+			}
+			if tries > 2*poolSize && time.Now().After(end) {
+				w.send(report{Broken: noRecovery, Detail: fmt.Sprintf("%s failed %d times after the last fault: %v", k, tries, err)})
+				break
+			}
+		}
+	}
 }
 
 // send writes r in one piece, so that a kill cannot lose what was sent.
