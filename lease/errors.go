@@ -14,13 +14,7 @@ func about(key txlock.Key) lock.Subject { return lock.KeysSubject("lease", key) 
 
 // report turns err, which may be nil, into the error of a call made with ctx.
 func report(ctx context.Context, subject lock.Subject, err error) error {
-	if err == nil {
-		return nil
-	}
-	f := engine.FailureOf(err)
-	// A call that waits for a holder reports its own timeout, so this one had no answer.
-	f.Unavailable = f.Unavailable || f.Outcome == lock.Failed && errors.Is(f.Err, context.DeadlineExceeded)
-	return engine.Explain(ctx, subject, f, true)
+	return engine.Explain(ctx, subject, err, true)
 }
 
 // check refuses a call that cannot be made, whatever the database holds.

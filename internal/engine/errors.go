@@ -99,6 +99,8 @@ func Explain(ctx context.Context, subject lock.Subject, err error, inTx bool, ma
 	}
 	f := FailureOf(err)
 	f.Aborted = f.Aborted && inTx && !errors.Is(f.Err, lock.ErrTxAborted)
+	// A call that waits for a holder reports its own timeout, so this one had no answer.
+	f.Unavailable = f.Unavailable || f.Outcome == lock.Failed && errors.Is(f.Err, context.DeadlineExceeded)
 	// lib/pq reports the end of a context with an error of its own.
 	if cause := ctx.Err(); cause != nil && (f.Outcome == lock.Failed || f.Outcome == lock.TimedOut && !lock.Canceled(ctx)) {
 		matches, f.Unavailable = append(matches, cause), f.Unavailable && !lock.Canceled(ctx)
