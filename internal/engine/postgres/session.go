@@ -16,9 +16,6 @@ const (
 	// liftTimeouts keeps the server's own limits from ending a long wait.
 	liftTimeouts = "SELECT set_config('statement_timeout', '0', true), " + liftTransactionTimeout + "; "
 
-	// beatSQL does nothing. Its function keeps Pgpool-II from sending it to a standby.
-	beatSQL = "SELECT WHERE false AND " + xactTry + "(0)"
-
 	// UnlockAllSQL drops a connection's session locks.
 	UnlockAllSQL = "SELECT pg_advisory_unlock_all()" + lock.UnlockAllTag
 )
@@ -117,7 +114,7 @@ func (Engine) Hold(ctx context.Context, conn driver.Querier, req lock.Request, e
 // lock from. Its statement has no arguments: after one with arguments, an idle
 // transaction keeps its snapshot and holds back vacuum.
 func (Engine) Beat(ctx context.Context, conn driver.Querier, _ lock.ID) error {
-	_, err := conn.Exec(ctx, beatSQL)
+	_, err := conn.Exec(ctx, onPrimarySQL)
 	return err
 }
 

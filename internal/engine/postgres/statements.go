@@ -29,6 +29,8 @@ const (
 	sessionTry    = "pg_try_advisory_lock"
 	sessionUnlock = "pg_advisory_unlock"
 
+	// onPrimarySQL does nothing. Its function makes Pgpool-II take it for a write.
+	onPrimarySQL = "SELECT WHERE false AND " + xactTry + "(0)"
 	// writeFirst does nothing, and needs no plan. Pgpool-II judges a message by its
 	// first statement, and takes this one for a write. So it keeps the rest of the
 	// transaction on the primary too.

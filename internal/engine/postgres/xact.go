@@ -122,6 +122,12 @@ func wait(ctx context.Context, tx driver.Querier, req lock.Request, slice bool) 
 	if _, undoErr := tx.Exec(ctx, waitUndo); undoErr != nil {
 		return f
 	}
+	// After ROLLBACK TO, Pgpool-II would send the caller's next reads to a standby.
+	if !req.Owned {
+		if _, err := tx.Exec(ctx, onPrimarySQL); err != nil {
+			return f
+		}
+	}
 	if f.Aborted = false; slice && f.Outcome == lock.TimedOut {
 		var millis sql.NullInt64
 		if err := tx.ScanRow(ctx, lock.Statement{SQL: sessionLimitSQL}, &millis); err != nil {
