@@ -1,4 +1,7 @@
-// Package txlocktest declares txlock's calls to go-sqlmock, so that a unit test
+// Package txlocktest lets code that locks be tested with go-sqlmock.
+//
+// On a mock that [Fake] opens, locks need no expectation, so a test still passes
+// when its code starts to lock. On any other mock, declare each lock. The test
 // never spells out the library's SQL, which may change between releases.
 //
 //	mock.ExpectBegin()

@@ -25,6 +25,11 @@ import (
 // and behaves as REPEATABLE READ does: a read before a lock gives
 // [txlock.ErrStaleSnapshot].
 func New(dialect txlock.Dialect, matcher ...sqlmock.QueryMatcher) (*sql.DB, sqlmock.Sqlmock, error) {
+	return open(dialect, matcher, func(inner absorber) sqlmockConn { return inner })
+}
+
+// open returns a mock database whose connections are what wrap makes of the mock's.
+func open(dialect txlock.Dialect, matcher []sqlmock.QueryMatcher, wrap func(absorber) sqlmockConn) (*sql.DB, sqlmock.Sqlmock, error) {
 	if dialect < txlock.Postgres || dialect > txlock.SQLite {
 		return nil, nil, fmt.Errorf("txlocktest: Dialect(%d) is not Postgres, MySQL, MariaDB or SQLite", dialect)
 	}
@@ -37,7 +42,7 @@ func New(dialect txlock.Dialect, matcher ...sqlmock.QueryMatcher) (*sql.DB, sqlm
 	if err != nil {
 		return nil, nil, err
 	}
-	connector := sqldriver.Wrap(mockConnector{plain, dsn}, lock.Dialect(dialect))
+	connector := sqldriver.Wrap(mockConnector{plain, dsn, wrap}, lock.Dialect(dialect))
 	return sql.OpenDB(connector), dialectMock{mock, dialect}, nil
 }
 
@@ -59,6 +64,7 @@ func dialectOf(mock sqlmock.Sqlmock) txlock.Dialect {
 type mockConnector struct {
 	plain *sql.DB
 	dsn   string
+	wrap  func(absorber) sqlmockConn
 }
 
 func (c mockConnector) Driver() driver.Driver { return c.plain.Driver() }
@@ -72,7 +78,7 @@ func (c mockConnector) Connect(context.Context) (driver.Conn, error) {
 	if !ok {
 		return nil, fmt.Errorf("txlocktest: %T is not the connection of a supported go-sqlmock", inner)
 	}
-	return absorber{full}, nil
+	return c.wrap(absorber{full}), nil
 }
 
 // Close closes the mock's only real connection, which ExpectClose expects.

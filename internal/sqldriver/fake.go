@@ -32,7 +32,7 @@ func BegunByLibrary(ctx context.Context) bool {
 
 // answerByFake reports whether c is a [Fake] and has the result of call. That
 // result stands, whatever else the engine goes on to send.
-func (c *conn) answerByFake(ctx context.Context, call *call) bool {
+func (c *conn) answerByFake(call *call) bool {
 	fake, ok := c.inner.(Fake)
 	switch {
 	case !ok || call.named.IDs == nil && !call.confirm && !call.identify:
@@ -41,7 +41,7 @@ func (c *conn) answerByFake(ctx context.Context, call *call) bool {
 	case !c.inTx:
 		call.err = &lock.Failure{Outcome: lock.NoTransaction}
 	default:
-		call.err = fake.LockXact(ctx, call.named, c.tx != nil && c.tx.named.HasRead)
+		call.err = fake.LockXact(call.Context, call.named, c.tx != nil && c.tx.named.HasRead)
 	}
 	call.fake = fake
 	return true
@@ -75,7 +75,7 @@ func (e orFake) LockSession(ctx context.Context, conn driver.Querier, req lock.R
 		_, err := fake.LockSession(ctx, req)
 		return err
 	}
-	return e.Sessions.LockSession(ctx, conn, req)
+	return explainUnexpected(e.Sessions.LockSession(ctx, conn, req))
 }
 
 func (e orFake) UnlockSession(ctx context.Context, conn driver.Querier, id lock.ID, shared bool) error {
@@ -98,7 +98,8 @@ func (e orFake) Hold(ctx context.Context, conn driver.Querier, req lock.Request,
 	if fake := fakeOf(conn); fake != nil {
 		return fake.LockSession(ctx, req)
 	}
-	return e.Sessions.Hold(ctx, conn, req, expiry)
+	id, err := e.Sessions.Hold(ctx, conn, req, expiry)
+	return id, explainUnexpected(err)
 }
 
 func (e orFake) Beat(ctx context.Context, conn driver.Querier, id lock.ID) error {

@@ -149,13 +149,13 @@ func (c *conn) answer(ctx context.Context) (bool, error) {
 	}
 	switch {
 	case call.misdirected(), call.exact, call.confirm && c.inTx:
-	case c.answerByFake(ctx, call):
+	case c.answerByFake(call):
 	case call.named.IDs == nil, call.guess.Family() != lock.MySQL:
 		return false, nil
 	case c.tx == nil:
 		call.err = &lock.Failure{Outcome: lock.NoTransaction}
 	default:
-		call.err = c.settle(c.tx.named.Lock(ctx, innerConn{c.inner}, call.named))
+		call.err = c.settle(explainUnexpected(c.tx.named.Lock(ctx, innerConn{c.inner}, call.named)))
 	}
 	call.answered = true
 	return true, nil

@@ -38,7 +38,7 @@ func (t *handleTx) Lock(ctx context.Context, req lock.Request) error {
 		if err := t.confirm(c); err != nil {
 			return err
 		}
-		return sqlite.Lock(c, t, req)
+		return explainUnexpected(sqlite.Lock(c, t, req))
 	})
 }
 
@@ -54,7 +54,8 @@ func (t *handleTx) attempt(ctx *call, req lock.Request) (int64, error) {
 			return rows, err
 		}
 	}
-	return driver.Run(ctx, t.querier, postgres.Attempt(req))
+	rows, err := driver.Run(ctx, t.querier, postgres.Attempt(req))
+	return rows, explainUnexpected(err)
 }
 
 // carrierSQL takes a request to the middleware, which answers in its place.
