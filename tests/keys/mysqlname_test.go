@@ -113,6 +113,8 @@ func TestNameThatTheServerCannotTakeIsInvalid(t *testing.T) {
 			}
 			assert.ErrorIs(t, transact(t, db, nothing, key), txlock.ErrInvalidKey, "%q", name)
 			assert.ErrorIs(t, txlock.New(db).Do(t.Context(), key, func(context.Context) error { return nil }), txlock.ErrInvalidKey, "%q", name)
+			_, err := txlock.New(db).Holders(t.Context(), key)
+			assert.ErrorIs(t, err, txlock.ErrInvalidKey, "%q", name)
 
 			tx, err := db.Begin()
 			require.NoError(t, err)
