@@ -31,6 +31,10 @@ func Schema(dialect txlock.Dialect, table Table) (string, error) {
 // Migrate creates the store's table if it is missing. Any number of processes
 // may call it at once, and at every start. Once the table exists it needs no
 // privilege to create one.
+//
+// A table that queries already see, anywhere on PostgreSQL's search path or in an
+// attached SQLite database, is not missing. If they could see two under the
+// store's name, Migrate gives [errors.ErrUnsupported] and names them.
 func (s *Store) Migrate(ctx context.Context) error {
 	const name lock.Subject = "migrate leases"
 	if err := s.check(ctx, name); err != nil {
@@ -43,6 +47,8 @@ func (s *Store) Migrate(ctx context.Context) error {
 	switch err := s.persist(ctx, func(t *table) error { return t.Check(ctx, s.db) }); {
 	case err == nil:
 		return nil
+	case lock.Is(err, lock.Unsupported):
+		return report(ctx, name, err)
 	case created != nil:
 		return report(ctx, name, causeOf(created))
 	default:
@@ -106,8 +112,12 @@ func keyOf(row lock.LeaseRow) txlock.Key {
 	return txlock.ID(id.N)
 }
 
-// pruneBatch bounds how many rows one statement keeps locked.
-const pruneBatch = 1000
+const (
+	// prunePage bounds how many rows one statement reads and keeps locked.
+	prunePage = 1000
+	// beforeEveryKey sorts before the digits and the minus sign.
+	beforeEveryKey = "!"
+)
 
 // Prune deletes the rows of keys that are free, and returns how many. A key
 // otherwise keeps its row for good, so call it now and then if keys come and
@@ -121,16 +131,20 @@ func (s *Store) Prune(ctx context.Context) (int64, error) {
 		return 0, err
 	}
 	var floor, total int64
-	progress := time.Now()
+	after, progress := beforeEveryKey, time.Now()
 	err := s.persist(ctx, func(t *table) (err error) {
 		if floor == 0 {
 			if floor, err = t.RaiseFloor(ctx, s.db); err != nil {
 				floor = 0
 			}
 		}
-		for rows := int64(pruneBatch); err == nil && floor > 0 && rows == pruneBatch; {
-			if rows, err = t.Prune(ctx, s.db, floor, pruneBatch); err == nil {
-				total, progress = total+rows, time.Now()
+		for err == nil && floor > 0 && after != "" {
+			var (
+				deleted int64
+				next    string
+			)
+			if deleted, next, err = t.Prune(ctx, s.db, floor, after, prunePage); err == nil {
+				total, after, progress = total+deleted, next, time.Now()
 			}
 		}
 		if errors.Is(t.explain(err), lock.ErrAgain) && time.Since(progress) > patience {

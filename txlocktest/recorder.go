@@ -29,10 +29,10 @@ const (
 // once, in the order of its queries. SQLite first reads its busy timeout, and is
 // told the one that it wants.
 var answers = map[lock.Dialect]map[leaseCall][][]sqldriver.Value{
-	lock.Postgres: {leaseAcquire: {{1}}, leaseGuard: {{true, false}}, leasePrune: {{0}}},
-	lock.MySQL:    {leaseAcquire: {{1, true, true, true, false, true, false}}, leaseGuard: {{true, false}}, leasePrune: {{0}}},
+	lock.Postgres: {leaseMigrate: {{0, ""}, {0, ""}}, leaseAcquire: {{1}}, leaseGuard: {{true, false}}, leasePrune: {{0}}},
+	lock.MySQL:    {leaseAcquire: {{1, true, true, true, false, 0}}, leaseGuard: {{true, false}}, leaseList: {{0}}, leasePrune: {{0}, {0}}},
 	lock.SQLite: {
-		leaseMigrate: {{5}, {5}}, leaseAcquire: {{5}, {1, true, true, true, false}}, leaseExtend: {{5}}, leaseRelease: {{5}},
+		leaseMigrate: {{5}, {0, ""}, {5}, {0, ""}}, leaseAcquire: {{5}, {1, true, true, true, false}}, leaseExtend: {{5}}, leaseRelease: {{5}},
 		leaseGuard: {{0}}, leaseList: {{5}}, leasePrune: {{5}, {0}},
 	},
 }

@@ -11,14 +11,16 @@ import (
 )
 
 // Leases is one lease table. Every write is a single statement that commits
-// by itself, so a client that freezes leaves no row locked.
+// by itself, so a client that freezes leaves no row locked. A connection that
+// finds its server read-only leaves the pool.
 //
 // The row "floor" has a fence at least as high as any pruned one. A new key
 // starts above it, and keeps it from rising until the key's row is committed.
 type Leases interface {
 	// Schema returns the statement that creates the table.
 	Schema() string
-	// Create runs Schema, and Check fails unless the table has its columns.
+	// Create runs Schema unless queries see the table. Check fails unless they see
+	// exactly one, which has its columns.
 	Create(ctx context.Context, db driver.Pool) error
 	Check(ctx context.Context, db driver.Pool) error
 
@@ -43,8 +45,10 @@ type Leases interface {
 	// RaiseFloor lifts the floor to the highest fence of the rows that are of
 	// no more use, and returns that fence, or 0.
 	RaiseFloor(ctx context.Context, db driver.Pool) (int64, error)
-	// Prune deletes at most limit of those rows, unlocked and not above floor.
-	Prune(ctx context.Context, db driver.Pool, floor, limit int64) (int64, error)
+	// Prune reads the size rows whose keys follow after, and deletes those that are
+	// of no more use, unlocked and not above floor. next is the last key that it
+	// read, or "" at the end of the table.
+	Prune(ctx context.Context, db driver.Pool, floor int64, after string, size int) (deleted int64, next string, err error)
 
 	// Explain turns a driver's error into [lock.ErrAgain] or a [*lock.Failure]
 	// where it can, and otherwise returns it as it is.

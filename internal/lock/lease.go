@@ -94,6 +94,12 @@ func NoLease() *Failure {
 	return &Failure{Outcome: Lost, Reason: "the lease has expired or been released, or the token is not its holder's"}
 }
 
+// SeveralLeaseTables returns the failure of a name that stands for each of these tables.
+func SeveralLeaseTables(names string) *Failure {
+	return &Failure{Outcome: Unsupported, Reason: "the tables " + names + " are visible under one name, and the leases of one do not exclude those of another; " +
+		`drop all but one, or choose it with lease.Table("schema.name")`}
+}
+
 // NoLeaseTable returns the failure of a statement that found no table t.
 func NoLeaseTable(t LeaseTable, err error) *Failure {
 	return &Failure{Reason: "the table " + string(t) + " does not exist; call Store.Migrate, or run the SQL of lease.Schema", Err: err}

@@ -22,7 +22,7 @@ WHERE @@performance_schema AND NAME = 'wait/lock/metadata/sql/mdl' AND ENABLED =
 	IF(l.LOCK_STATUS = 'GRANTED', 0, 1000 * IFNULL(t.PROCESSLIST_TIME, 0))
 FROM performance_schema.metadata_locks AS l JOIN performance_schema.threads AS t ON t.THREAD_ID = l.OWNER_THREAD_ID
 WHERE l.OBJECT_TYPE = 'USER LEVEL LOCK' AND l.LOCK_STATUS IN ('GRANTED', 'PENDING') AND t.PROCESSLIST_ID IS NOT NULL
-	AND l.OBJECT_NAME` + inDatabase
+	AND l.OBJECT_NAME` + inDatabase + everyRow
 
 	// The plugin shows holders only. A waiter's key is in its statement.
 	mariaDBLocksSQL = `SELECT SUBSTRING_INDEX(l.TABLE_SCHEMA, ':', -1), 1, l.THREAD_ID, IFNULL(p.USER, ''), '', 0
@@ -31,7 +31,7 @@ WHERE l.LOCK_TYPE = 'User lock' AND l.TABLE_SCHEMA` + inDatabase + `
 UNION ALL
 SELECT SUBSTRING_INDEX(SUBSTRING_INDEX(INFO, '16), '':', -1), '''', 1), 0, ID, USER, '', TIME_MS
 FROM information_schema.PROCESSLIST
-WHERE STATE = 'User lock' AND BINARY DB = BINARY DATABASE() AND INFO LIKE '%GET\_LOCK(CONCAT(''txlock:%'`
+WHERE STATE = 'User lock' AND BINARY DB = BINARY DATABASE() AND INFO LIKE '%GET\_LOCK(CONCAT(''txlock:%'` + everyRow
 )
 
 // Locks lists txlock's named locks in the current database.

@@ -32,18 +32,18 @@ const (
 	leaseInsert = leaseZoneMariaDB + `INSERT` + leaseZoneMySQL + `INTO {table} `
 	leaseUpdate = leaseZoneMariaDB + `UPDATE` + leaseZoneMySQL + `{table} SET `
 
-	leaseLive   = `token_hash <> '' AND expires_at > UTC_TIMESTAMP(6)`
-	leaseExpiry = leaseNow + ` + INTERVAL ? MICROSECOND`
-	leaseMine   = `lock_key = ? AND token_hash = ? AND (? OR expires_at > UTC_TIMESTAMP(6))`
-	// With autocommit off a write would seem to succeed, and never commit.
-	leaseWritable = ` AND @@autocommit AND NOT ` + isReadOnly
+	// Under MariaDB's EMPTY_STRING_IS_NULL only X'' is the empty string.
+	leaseLive     = `token_hash <> X'' AND expires_at > UTC_TIMESTAMP(6)`
+	leaseExpiry   = leaseNow + ` + INTERVAL ? MICROSECOND`
+	leaseMine     = `lock_key = ? AND token_hash = ? AND (? OR expires_at > UTC_TIMESTAMP(6))`
+	leaseWritable = ` AND ` + leaseModeSQL + ` = 0`
 
 	leaseIfUnlocked = leaseInsert + `(lock_key) SELECT found FROM (SELECT lock_key AS found FROM {table} WHERE `
 	leaseThenSet    = leaseWritable + ` LIMIT 1 FOR UPDATE SKIP LOCKED) AS unlocked ON DUPLICATE KEY UPDATE `
 )
 
-const leaseLookSQL = `SELECT COALESCE(fence, 0), COALESCE(token_hash = ?, 0), COALESCE(token_hash <> '', 0), COALESCE(` + leaseLive + `, 0),
-	COALESCE(next_run_at > UTC_TIMESTAMP(6), 0), @@autocommit + 0, ` + isReadOnly + `
+const leaseLookSQL = `SELECT COALESCE(fence, 0), COALESCE(token_hash = ?, 0), COALESCE(token_hash <> X'', 0), COALESCE(` + leaseLive + `, 0),
+	COALESCE(next_run_at > UTC_TIMESTAMP(6), 0), ` + leaseModeSQL + `
 FROM (SELECT 1) AS one LEFT JOIN {table} ON lock_key = ?`
 
 // leaseView is a key's row as last committed. Its fence is 0 if there is none.
@@ -56,17 +56,12 @@ func (l Leases) looking(verb string, c lock.Claim) lock.Statement {
 	return l.table.Statement(verb, leaseLookSQL, c.Digest, c.Key)
 }
 
-func (l Leases) look(ctx context.Context, db driver.Pool, verb string, c lock.Claim) (v leaseView, err error) {
-	var autocommit, readOnly bool
-	switch err := db.ScanRow(ctx, l.looking(verb, c), &v.fence, &v.mine, &v.unreleased, &v.live, &v.early, &autocommit, &readOnly); {
-	case err != nil:
+func (l Leases) look(ctx context.Context, conn *leaseConn, verb string, c lock.Claim) (v leaseView, err error) {
+	var mode leaseMode
+	if err := conn.ScanRow(ctx, l.looking(verb, c), &v.fence, &v.mine, &v.unreleased, &v.live, &v.early, &mode); err != nil {
 		return v, err
-	case readOnly:
-		return v, &lock.Failure{Outcome: lock.Replica}
-	case !autocommit:
-		return v, &lock.Failure{Outcome: lock.Unsupported, Reason: "autocommit is off, so nobody else would see the lease; add autocommit=1 to the DSN"}
 	}
-	return v, nil
+	return v, mode.err()
 }
 
 // leaseTakeSQL takes a row whose fence has not moved since it was seen.
@@ -74,8 +69,16 @@ const leaseTakeSQL = leaseIfUnlocked + `lock_key = ? AND fence = ? AND NOT (` + 
 	leaseThenSet + `name = ?, token_hash = ?, fence = fence + 1, acquired_at = ` + leaseNow + `, expires_at = ` + leaseExpiry
 
 // Acquire reads the row, and writes it if it is free.
-func (l Leases) Acquire(ctx context.Context, db driver.Pool, c lock.Claim) (int64, error) {
-	v, err := l.look(ctx, db, c.Verb("acquire"), c)
+func (l Leases) Acquire(ctx context.Context, db driver.Pool, c lock.Claim) (fence int64, err error) {
+	err = l.onConn(ctx, db, func(conn *leaseConn) (err error) {
+		fence, err = l.acquire(ctx, conn, c)
+		return err
+	})
+	return fence, err
+}
+
+func (l Leases) acquire(ctx context.Context, conn *leaseConn, c lock.Claim) (int64, error) {
+	v, err := l.look(ctx, conn, c.Verb("acquire"), c)
 	switch {
 	case err != nil:
 		return 0, err
@@ -84,9 +87,9 @@ func (l Leases) Acquire(ctx context.Context, db driver.Pool, c lock.Claim) (int6
 	case v.live, v.early && c.Period > 0:
 		return 0, lock.ErrHeld
 	case v.fence == 0:
-		return l.add(ctx, db, c)
+		return l.add(ctx, conn, c)
 	}
-	rows, err := driver.Run(ctx, db, l.table.Statement("take", leaseTakeSQL, c.Key, v.fence, c.Period > 0, c.Name, c.Digest, lock.Ceil(c.TTL, time.Microsecond)))
+	rows, err := driver.Run(ctx, conn, l.table.Statement("take", leaseTakeSQL, c.Key, v.fence, c.Period > 0, c.Name, c.Digest, lock.Ceil(c.TTL, time.Microsecond)))
 	switch {
 	case err != nil || rows > 0:
 		return v.fence + 1, err
@@ -103,41 +106,20 @@ const addedFenceSQL = `SELECT LAST_INSERT_ID()`
 
 // add inserts a key's first row. No INSERT can skip the gap lock that a guard
 // of a missing key leaves, so its wait is cut short.
-func (l Leases) add(ctx context.Context, db driver.Pool, c lock.Claim) (int64, error) {
-	return withLockWait(ctx, db, shortestLockWait, func(conn driver.Conn) (int64, error) {
+func (l Leases) add(ctx context.Context, conn *leaseConn, c lock.Claim) (fence int64, err error) {
+	err = conn.withLockWait(ctx, shortestLockWait, func() error {
 		rows, err := driver.Run(ctx, conn, l.table.Statement("add", leaseAddSQL, c.Key, c.Name, c.Digest, lock.Ceil(c.TTL, time.Microsecond)))
 		switch {
 		case Number(err) == errDuplicateEntry:
-			return 0, lock.ErrAgain
+			return lock.ErrAgain
 		case err != nil:
-			return 0, err
+			return err
 		case rows > 0:
-			var fence int64
-			err = conn.ScanRow(ctx, lock.Statement{SQL: addedFenceSQL}, &fence)
-			return fence, err
+			return conn.ScanRow(ctx, lock.Statement{SQL: addedFenceSQL}, &fence)
 		}
-		return 0, cmp.Or(l.raise(ctx, conn, 0), lock.ErrAgain)
+		return cmp.Or(l.raise(ctx, conn, 0), lock.ErrAgain)
 	})
-}
-
-const (
-	setLockWaitSQL     = `SET @txlock_lease_wait = @@innodb_lock_wait_timeout, innodb_lock_wait_timeout = `
-	restoreLockWaitSQL = `SET innodb_lock_wait_timeout = @txlock_lease_wait`
-
-	shortestLockWait, longLockWait = "1", "86400" // seconds
-)
-
-// withLockWait runs fn on a connection that waits that long for a row.
-func withLockWait(ctx context.Context, db driver.Pool, seconds string, fn func(driver.Conn) (int64, error)) (n int64, err error) {
-	connErr := driver.OnConn(ctx, db, func(conn driver.Conn) bool {
-		if _, err = conn.Exec(ctx, setLockWaitSQL+seconds); err != nil {
-			return true
-		}
-		n, err = fn(conn)
-		_, restoreErr := conn.Exec(ctx, restoreLockWaitSQL)
-		return restoreErr != nil
-	})
-	return n, cmp.Or(connErr, err)
+	return fence, err
 }
 
 // Explain takes a deadlock or a lock wait timeout as passing.
@@ -145,6 +127,10 @@ func (l Leases) Explain(err error) error {
 	switch Number(err) {
 	case errDeadlock, errRecordChanged, errLockWaitTimeout:
 		return lock.ErrAgain
+	case errSyntax:
+		f := leasesTooOld()
+		f.Err = err
+		return f
 	case errNoSuchTable:
 		return lock.NoLeaseTable(l.table, err)
 	}

@@ -11,7 +11,7 @@ import (
 
 const (
 	leaseSetExtended = `expires_at = GREATEST(expires_at + INTERVAL 1 MICROSECOND, ` + leaseExpiry + `)`
-	leaseSetReleased = `token_hash = '', next_run_at = GREATEST(next_run_at, acquired_at + INTERVAL ? MICROSECOND)`
+	leaseSetReleased = `token_hash = X'', next_run_at = GREATEST(next_run_at, acquired_at + INTERVAL ? MICROSECOND)`
 )
 
 // change returns the statement that applies set to c's row. set takes d.
@@ -43,33 +43,43 @@ func (l Leases) Release(ctx context.Context, db driver.Pool, c lock.Claim) error
 }
 
 func (l Leases) write(ctx context.Context, db driver.Pool, s lock.Statement, c lock.Claim) error {
-	var rows int64
-	var err error
-	if c.Wait {
-		// A wait that timed out would lose its place in the queue.
-		rows, err = withLockWait(ctx, db, longLockWait, func(conn driver.Conn) (int64, error) {
-			c.SetQueued(true)
-			defer c.SetQueued(false)
-			return driver.Run(ctx, conn, s)
-		})
-	} else {
-		rows, err = driver.Run(ctx, db, s)
-	}
-	if err != nil || rows > 0 {
-		return err
-	}
-	switch holds, err := l.Holds(ctx, db, c); {
-	case err != nil:
-		return err
-	case holds:
-		return lock.ErrRowLocked
-	}
-	return lock.NoLease()
+	return l.onConn(ctx, db, func(conn *leaseConn) (err error) {
+		var rows int64
+		if c.Wait {
+			// A wait that timed out would lose its place in the queue.
+			err = conn.withLockWait(ctx, longLockWait, func() (err error) {
+				c.SetQueued(true)
+				defer c.SetQueued(false)
+				rows, err = driver.Run(ctx, conn, s)
+				return err
+			})
+		} else {
+			rows, err = driver.Run(ctx, conn, s)
+		}
+		if err != nil || rows > 0 {
+			return err
+		}
+		switch holds, err := l.holds(ctx, conn, c); {
+		case err != nil:
+			return err
+		case holds:
+			return lock.ErrRowLocked
+		}
+		return lock.NoLease()
+	})
 }
 
 // Holds reads the latest commit.
-func (l Leases) Holds(ctx context.Context, db driver.Pool, c lock.Claim) (bool, error) {
-	v, err := l.look(ctx, db, "holds", c)
+func (l Leases) Holds(ctx context.Context, db driver.Pool, c lock.Claim) (holds bool, err error) {
+	err = l.onConn(ctx, db, func(conn *leaseConn) (err error) {
+		holds, err = l.holds(ctx, conn, c)
+		return err
+	})
+	return holds, err
+}
+
+func (l Leases) holds(ctx context.Context, conn *leaseConn, c lock.Claim) (bool, error) {
+	v, err := l.look(ctx, conn, "holds", c)
 	return v.mine && (v.live || c.Late), err
 }
 

@@ -32,6 +32,9 @@ func Flavour(version string) lock.Dialect {
 // select 0 when all is well, which is what txlocktest answers.
 const Marker = "/* txlock */ "
 
+// everyRow closes a query whose rows the session's sql_select_limit must not cut short.
+const everyRow = " LIMIT 18446744073709551615"
+
 const (
 	errRecordChanged       = 1020
 	errTooManyConnections  = 1040

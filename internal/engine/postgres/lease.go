@@ -23,7 +23,26 @@ const (
 	leaseLive  = `token_hash <> '' AND expires_at > clock_timestamp()`
 	leaseFree  = `(token_hash = $2 OR NOT (` + leaseLive + `) AND (NOT $5::bool OR next_run_at <= clock_timestamp()))`
 	leaseMicro = `::int8 * interval '1 microsecond'`
+	// leaseOnPrimary is always true. Pgpool-II keeps a volatile function from its standbys.
+	leaseOnPrimary = ` AND clock_timestamp() IS NOT NULL`
 )
+
+// onConn calls use with a connection. It drops one that may not write, since after
+// a switchover only a new one reaches the primary.
+func onConn(ctx context.Context, db driver.Pool, use func(driver.Conn) error) error {
+	return driver.OnLiveConn(ctx, db, func(conn driver.Conn) (bool, error) {
+		err := use(conn)
+		return SQLState(err) == readOnlyTransaction, err
+	})
+}
+
+func write(ctx context.Context, db driver.Pool, s lock.Statement) (rows int64, err error) {
+	err = onConn(ctx, db, func(conn driver.Conn) (err error) {
+		rows, err = driver.Run(ctx, conn, s)
+		return err
+	})
+	return rows, err
+}
 
 // leaseAcquireSQL selects the fence, or one of the answers below.
 const leaseAcquireSQL = `WITH taken AS (
@@ -56,7 +75,7 @@ func (l Leases) acquire(c lock.Claim) lock.Statement {
 // Acquire takes the lease in one statement.
 func (l Leases) Acquire(ctx context.Context, db driver.Pool, c lock.Claim) (int64, error) {
 	var fence int64
-	if err := db.ScanRow(ctx, l.acquire(c), &fence); err != nil {
+	if err := onConn(ctx, db, func(conn driver.Conn) error { return conn.ScanRow(ctx, l.acquire(c), &fence) }); err != nil {
 		return 0, err
 	}
 	switch fence {
@@ -67,7 +86,7 @@ func (l Leases) Acquire(ctx context.Context, db driver.Pool, c lock.Claim) (int6
 	case leaseRaced:
 		return 0, lock.ErrAgain
 	case leaseNotAdded:
-		if _, err := driver.Run(ctx, db, l.table.Statement("seed", leaseSeedSQL)); err != nil {
+		if _, err := write(ctx, db, l.table.Statement("seed", leaseSeedSQL)); err != nil {
 			return 0, err
 		}
 		return 0, lock.ErrAgain
@@ -96,7 +115,7 @@ const (
 	leaseMine       = ` WHERE lock_key = $1 AND token_hash = $2 AND expires_at > statement_timestamp()`
 	leaseReleaseSQL = `UPDATE {table} SET token_hash = ''` + leaseMine
 	leaseFinishSQL  = `UPDATE {table} SET token_hash = '', next_run_at = acquired_at + $3` + leaseMicro + leaseMine
-	leaseHoldsSQL   = `SELECT EXISTS (SELECT FROM {table}` + leaseMine + `)`
+	leaseHoldsSQL   = `SELECT EXISTS (SELECT FROM {table}` + leaseMine + leaseOnPrimary + `)`
 )
 
 func (l Leases) release(c lock.Claim) lock.Statement {
@@ -112,7 +131,7 @@ func (l Leases) Release(ctx context.Context, db driver.Pool, c lock.Claim) error
 }
 
 func changeLease(ctx context.Context, db driver.Pool, s lock.Statement) error {
-	rows, err := driver.Run(ctx, db, s)
+	rows, err := write(ctx, db, s)
 	if err == nil && rows == 0 {
 		return lock.NoLease()
 	}

@@ -12,10 +12,13 @@ import (
 )
 
 // Leases is a lease table. Every row's lock is the database's write lock.
-type Leases struct{ table lock.LeaseTable }
+type Leases struct {
+	name  string
+	table lock.LeaseTable
+}
 
 // NewLeases returns the table of that name.
-func NewLeases(name string) Leases { return Leases{lock.QuoteTable(name, "`")} }
+func NewLeases(name string) Leases { return Leases{name, lock.QuoteTable(name, "`")} }
 
 const (
 	// leaseNow is in Unix milliseconds, and is read after the write lock is taken.

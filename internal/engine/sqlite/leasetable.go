@@ -2,6 +2,7 @@ package sqlite
 
 import (
 	"context"
+	"database/sql"
 
 	"github.com/txlock/txlock/internal/driver"
 	"github.com/txlock/txlock/internal/lock"
@@ -24,7 +25,12 @@ const (
 	leaseSpent      = `lock_key <> 'floor' AND NOT (` + leaseLive + `) AND next_run_at <= ` + leaseNow
 	leaseHighestSQL = `SELECT coalesce(max(fence), 0) FROM {table} WHERE ` + leaseSpent
 	leaseRaiseSQL   = `INSERT INTO {table} (lock_key, fence) VALUES ('floor', ?) ON CONFLICT (lock_key) DO UPDATE SET fence = max(fence, excluded.fence)`
-	leasePruneSQL   = `DELETE FROM {table} WHERE lock_key IN (SELECT lock_key FROM {table} WHERE fence <= ? AND ` + leaseSpent + ` LIMIT ?)`
+	leasePageSQL    = `SELECT max(lock_key) FROM (SELECT lock_key FROM {table} WHERE lock_key > ? ORDER BY lock_key LIMIT ?)`
+	leasePruneSQL   = `DELETE FROM {table} WHERE lock_key > ? AND lock_key <= ? AND fence <= ? AND ` + leaseSpent
+
+	// leaseFindSQL selects how many databases of the connection have a table of that
+	// name, and the tables' qualified names. A name that has a schema matches none.
+	leaseFindSQL = `SELECT count(*), coalesce(group_concat(schema || '.' || name, ' and '), '') FROM pragma_table_list WHERE name = ? COLLATE NOCASE`
 )
 
 func (l Leases) create() lock.Statement  { return l.table.Statement("create", leaseSchemaSQL) }
@@ -35,15 +41,37 @@ func (l Leases) highest() lock.Statement { return l.table.Statement("prune", lea
 // Schema returns the statement that creates the table.
 func (l Leases) Schema() string { return l.table.In(leaseSchemaSQL) }
 
-// Create creates the table if it is missing.
+func (l Leases) find(ctx context.Context, conn driver.Conn) (count int, names string, err error) {
+	err = conn.ScanRow(ctx, l.table.Statement("find", leaseFindSQL, l.name), &count, &names)
+	if Code(err) == codeError { // There is no such list before SQLite 3.37.
+		return 0, "", nil
+	}
+	return count, names, err
+}
+
+// Create creates the table unless queries see one. IF NOT EXISTS alone does not
+// look in attached databases.
 func (l Leases) Create(ctx context.Context, db driver.Pool) error {
-	_, err := changeBriefly(ctx, db, l.create())
+	_, err := briefly(ctx, db, func(ctx context.Context, conn driver.Conn) (int64, error) {
+		if count, _, err := l.find(ctx, conn); err != nil || count > 0 {
+			return 0, err
+		}
+		return driver.Run(ctx, conn, l.create())
+	})
 	return err
 }
 
-// Check fails unless the table has its columns.
+// Check fails unless queries see one table, which has its columns.
 func (l Leases) Check(ctx context.Context, db driver.Pool) error {
-	_, err := changeBriefly(ctx, db, l.check())
+	_, err := briefly(ctx, db, func(ctx context.Context, conn driver.Conn) (int64, error) {
+		switch count, names, err := l.find(ctx, conn); {
+		case err != nil:
+			return 0, err
+		case count > 1:
+			return 0, lock.SeveralLeaseTables(names)
+		}
+		return driver.Run(ctx, conn, l.check())
+	})
 	return err
 }
 
@@ -64,7 +92,14 @@ func (l Leases) RaiseFloor(ctx context.Context, db driver.Pool) (int64, error) {
 	})
 }
 
-// Prune deletes spent rows.
-func (l Leases) Prune(ctx context.Context, db driver.Pool, floor, limit int64) (int64, error) {
-	return changeBriefly(ctx, db, l.table.Statement("delete", leasePruneSQL, floor, limit))
+// Prune deletes the spent rows of one page.
+func (l Leases) Prune(ctx context.Context, db driver.Pool, floor int64, after string, size int) (deleted int64, next string, err error) {
+	var last sql.NullString
+	deleted, err = briefly(ctx, db, func(ctx context.Context, conn driver.Conn) (int64, error) {
+		if err := conn.ScanRow(ctx, l.table.Statement("page", leasePageSQL, after, size), &last); err != nil || !last.Valid {
+			return 0, err
+		}
+		return driver.Run(ctx, conn, l.table.Statement("delete", leasePruneSQL, after, last.String, floor))
+	})
+	return deleted, last.String, err
 }
