@@ -103,6 +103,9 @@ func (c *conn) ran(query string, err error) {
 	if t != nil && !t.named.HasRead {
 		t.named.HasRead = sqltext.MayOpenSnapshot(query)
 	}
+	if t != nil && !t.named.HasTouched {
+		t.named.HasTouched, t.named.Settings = t.named.HasRead || sqltext.MayTouchTable(query), new(mysql.Settings)
+	}
 }
 
 func (t *tx) fail(err error) {
@@ -164,6 +167,10 @@ func (t *tx) Rollback() error {
 // failed release is not the transaction's failure.
 func (t *tx) end(err error) error {
 	t.conn.inTx, t.conn.tx = false, nil
+	if t.named.OnReplica {
+		_ = t.conn.Close() // After a switchover only a new connection reaches the primary.
+		return err
+	}
 	if !t.named.Holds() {
 		return err
 	}

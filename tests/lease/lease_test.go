@@ -118,7 +118,7 @@ func TestGivingUpSaysWhyAndIsObserved(t *testing.T) {
 		require.NotErrorIs(t, err, context.DeadlineExceeded)
 		require.GreaterOrEqual(t, time.Since(start), short)
 
-		ctx, cancel := context.WithTimeout(t.Context(), short)
+		ctx, cancel := context.WithTimeout(t.Context(), kept) // It must hear from the database once.
 		defer cancel()
 		_, err = store.Lock(ctx, key, lease.Forever)
 		require.ErrorIs(t, err, txlock.ErrTimeout)

@@ -3,6 +3,7 @@ package lease_test
 import (
 	"context"
 	"database/sql"
+	"errors"
 	"fmt"
 	"os"
 	"strings"
@@ -146,5 +147,86 @@ func TestMigrateOfAnExistingTableNeedsNoRightToCreate(t *testing.T) {
 		reader := s.With("role", "pg_read_all_data").Open(t)
 		require.NoError(t, lease.New(reader).Migrate(t.Context()))
 		require.ErrorContains(t, lease.New(reader, lease.Table("fresh")).Migrate(t.Context()), "42501", "control")
+	})
+}
+
+func TestMigrateUsesTheTableThatQueriesSee(t *testing.T) {
+	each(t, testdb.Direct[:2], func(t *testing.T, s *site) {
+		mustExec(t, s.witness, "CREATE SCHEMA app")
+		requireOneTable(t, s, s.With("search_path", "app, public").Open(t), "app.txlock_leases", "public.txlock_leases")
+	})
+}
+
+func TestMigrateUsesTheTableOfAnAttachedDatabase(t *testing.T) {
+	each(t, testdb.SQLites, func(t *testing.T, s *site) {
+		db := testdb.New(t, s.Target).Open(t)
+		db.SetMaxOpenConns(1)
+		mustExec(t, db, "ATTACH '"+s.Name+"' AS attached")
+		requireOneTable(t, s, db, "main.txlock_leases", "attached.txlock_leases")
+	})
+}
+
+// requireOneTable takes a pool that sees the site's table as existing, and would create one as first.
+func requireOneTable(t *testing.T, s *site, db *sql.DB, first, existing string) {
+	t.Helper()
+	ctx, store := t.Context(), lease.New(db)
+	held := mustLock(t, s.rival, key)
+	require.NoError(t, store.Migrate(ctx))
+	requireHeld(t, store, key)
+	require.NoError(t, store.Release(ctx, key, held.Token))
+	require.Greater(t, mustLock(t, store, key).Fence, held.Fence)
+
+	require.NoError(t, lease.New(db, lease.Table(first)).Migrate(ctx))
+	err := store.Migrate(ctx)
+	require.ErrorIs(t, err, errors.ErrUnsupported)
+	require.ErrorContains(t, err, first+" and "+existing)
+	require.NoError(t, lease.New(db, lease.Table(existing)).Migrate(ctx))
+}
+
+func TestMigrateThroughPgpoolSeesItsOwnTable(t *testing.T) {
+	each(t, testdb.Pgpools, func(t *testing.T, s *site) {
+		store := lease.New(s.db, lease.Table("fresh"))
+		require.NoError(t, store.Migrate(t.Context()))
+		requireFree(t, store, key)
+		pruned, err := store.Prune(t.Context())
+		require.NoError(t, err)
+		require.EqualValues(t, 1, pruned)
+	})
+}
+
+func TestPruneReadsEachRowAFewTimes(t *testing.T) {
+	each(t, []testdb.Target{testdb.PostgresPgx, testdb.MariaDB, testdb.MySQL}, func(t *testing.T, s *site) {
+		// The free rows lie behind as many that must stay.
+		const free = 10000
+		var rows []string
+		for i := range free {
+			rows = append(rows, fmt.Sprintf("('-%d', 1, '2200-01-01')", i+1))
+		}
+		for i := range free {
+			rows = append(rows, fmt.Sprintf("('%d', 1, '2000-01-01')", i))
+		}
+		mustExec(t, s.witness, "INSERT INTO txlock_leases (lock_key, fence, next_run_at) VALUES "+strings.Join(rows, ", "))
+
+		s.db.SetMaxOpenConns(1)
+		pruned, err := s.store.Prune(t.Context())
+		require.NoError(t, err)
+		require.EqualValues(t, free, pruned)
+
+		var read int
+		if s.Dialect == lock.Postgres {
+			require.NoError(t, s.db.Close()) // A session reports its counts when it ends.
+			testdb.Await(t, "the counts arrive", func() bool {
+				return s.witness.QueryRow("SELECT seq_tup_read + idx_tup_fetch FROM pg_stat_user_tables WHERE n_tup_del = $1", free).Scan(&read) == nil
+			})
+		} else {
+			for _, counter := range []string{"Handler_read_next", "Handler_read_rnd_next"} {
+				var n int
+				require.NoError(t, s.db.QueryRow("SHOW SESSION STATUS LIKE '"+counter+"'").Scan(new(string), &n))
+				read += n
+			}
+		}
+		t.Log("rows read:", read)
+		require.Greater(t, read, len(rows))
+		require.Less(t, read, 5*len(rows))
 	})
 }

@@ -25,11 +25,11 @@ WHERE l.OBJECT_TYPE = 'USER LEVEL LOCK' AND l.LOCK_STATUS IN ('GRANTED', 'PENDIN
 	AND l.OBJECT_NAME` + inDatabase + everyRow
 
 	// The plugin shows holders only. A waiter's key is in its statement.
-	mariaDBLocksSQL = `SELECT SUBSTRING_INDEX(l.TABLE_SCHEMA, ':', -1), 1, l.THREAD_ID, IFNULL(p.USER, ''), '', 0
+	mariaDBLocksSQL = `SELECT SUBSTRING_INDEX(l.TABLE_SCHEMA, ':', -1), 1, l.THREAD_ID, IFNULL(p.USER, X''), X'', 0
 FROM information_schema.METADATA_LOCK_INFO AS l LEFT JOIN information_schema.PROCESSLIST AS p ON p.ID = l.THREAD_ID
 WHERE l.LOCK_TYPE = 'User lock' AND l.TABLE_SCHEMA` + inDatabase + `
 UNION ALL
-SELECT SUBSTRING_INDEX(SUBSTRING_INDEX(INFO, '16), '':', -1), '''', 1), 0, ID, USER, '', TIME_MS
+SELECT SUBSTRING_INDEX(SUBSTRING_INDEX(INFO, '16), '':', -1), '''', 1), 0, ID, USER, X'', TIME_MS
 FROM information_schema.PROCESSLIST
 WHERE STATE = 'User lock' AND BINARY DB = BINARY DATABASE() AND INFO LIKE '%GET\_LOCK(CONCAT(''txlock:%'` + everyRow
 )

@@ -28,7 +28,8 @@ FROM {table} WHERE ` + leaseLive + everyRow
 	leaseRaiseSQL   = `INSERT INTO {table} (lock_key, fence) VALUES ('floor', ?) ON DUPLICATE KEY UPDATE fence = GREATEST(fence, ?)`
 	leasePageSQL    = `SELECT MAX(lock_key) FROM (SELECT lock_key FROM {table} WHERE lock_key > ? ORDER BY lock_key LIMIT ?) AS page`
 	// The join's order and index are forced, as a scan would wait for guards.
-	leasePruneSQL = `DELETE {table} FROM (
+	// Safe-updates mode would take the derived table for a missing WHERE.
+	leasePruneSQL = `/*M! SET STATEMENT sql_safe_updates = 0 FOR */ DELETE /*+ SET_VAR(sql_safe_updates = OFF) */ {table} FROM (
 	SELECT lock_key AS found FROM {table} WHERE lock_key > ? AND lock_key <= ? AND fence <= ? AND ` + leaseSpent + everyRow + ` FOR UPDATE SKIP LOCKED
 ) AS unlocked STRAIGHT_JOIN {table} FORCE INDEX (PRIMARY) ON lock_key = found`
 )

@@ -17,8 +17,11 @@ const (
 
 // Tx ties named locks to one transaction, which the middleware follows.
 type Tx struct {
-	Level   sql.IsolationLevel // LevelDefault for the session's
-	HasRead bool               // a statement may have opened the read view
+	Level      sql.IsolationLevel // LevelDefault for the session's
+	HasRead    bool               // a statement may have opened the read view
+	HasTouched bool               // a statement may have used a table in any way
+	Settings   *Settings          // of the connection; not nil once HasTouched is set
+	OnReplica  bool               // the server refused a lock as read-only
 
 	held   map[lock.ID]bool
 	order  []lock.ID // of taking
@@ -37,11 +40,17 @@ func (t *Tx) Lock(ctx context.Context, conn driver.Querier, req lock.Request) er
 			return err
 		}
 	}
+	if t.HasTouched && !req.AllowStale && len(req.IDs) > 0 {
+		if err := t.checkSerializable(ctx, conn); err != nil {
+			return err
+		}
+	}
 	if len(req.IDs) == 0 {
 		return nil
 	}
 	taken, err := taker{conn, tag, true}.take(ctx, req)
 	if err != nil {
+		t.OnReplica = t.OnReplica || lock.Is(err, lock.Replica)
 		return err
 	}
 	if t.held == nil {
