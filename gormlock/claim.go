@@ -11,20 +11,24 @@ import (
 	"github.com/txlock/txlock/internal/rowlock"
 )
 
-var claiming = scope(rowlock.Claiming)
-
 // Claim is one step of a worker. It begins a READ COMMITTED transaction, locks
 // up to limit of query's rows that no other transaction has locked, passes them
 // to fn and commits. It returns the number of rows, and with none does not call
 // fn. tx has none of query's conditions. fn must change the rows so that query
 // no longer selects them. query is not changed, and may be used again.
 //
+// A query with joins or subqueries runs again once it has its locks, so that no
+// condition is older than they are. If the query fails on a conflict with another
+// worker, Claim starts again; fn is called at most once.
+//
 // An error from fn rolls back, which frees the rows, and comes back as it is; a
 // panic rolls back and goes on. Cancelling query's context does not free the
 // rows under a running fn. Inside a transaction Claim gives txlock.ErrNested.
 //
-// On MySQL and MariaDB query's Order needs an index, or one worker locks every
-// row. On SQLite workers take turns.
+// For [Of] or [Timeout], put ForUpdate(SkipLocked, …) among query's Scopes.
+//
+// On MySQL and MariaDB query needs one index for its conditions and its Order
+// together, or one worker locks every row. On SQLite workers take turns.
 func Claim[T any](query *gorm.DB, limit int, fn func(tx *gorm.DB, rows []T) error) (int, error) {
 	const subject lock.Subject = "Claim"
 	query = routed(query, new([]T))
@@ -41,17 +45,27 @@ func Claim[T any](query *gorm.DB, limit int, fn func(tx *gorm.DB, rows []T) erro
 	}
 	ctx, cancel := withDefaultTimeout(query.Statement.Context, query.DefaultTransactionTimeout)
 	defer cancel()
-	// A scope runs after query's own, which could otherwise replace the limit.
-	batch := func(db *gorm.DB) *gorm.DB { return db.Limit(limit) }
-	return rowlock.Claim(ctx, pool, familyOf(query), func(ctx context.Context, inner gorm.ConnPool) (int, error) {
-		tx := handleOn(ctx, query, inner)
+	find := func(ctx context.Context, tx gorm.ConnPool) (rows []T, err error) {
 		// Clauses sheds the conditions that a NewDB session hides, and Session copies the rest.
 		selecting := query.Clauses().Session(&gorm.Session{Initialized: true})
-		selecting.Statement.Context, selecting.Statement.ConnPool = ctx, tx.Statement.ConnPool
-		var rows []T
-		if err := claiming(selecting).Scopes(batch).Find(&rows).Error; err != nil || len(rows) == 0 {
-			return 0, err
-		}
-		return len(rows), fn(tx, rows)
+		selecting.Statement.Context, selecting.Statement.ConnPool = ctx, tx
+		// A scope runs after query's own, which could otherwise replace the limit.
+		err = selecting.Scopes(func(db *gorm.DB) *gorm.DB { return claiming(db.Limit(limit)) }).Find(&rows).Error
+		return rows, err
+	}
+	return rowlock.Claim(ctx, pool, familyOf(query), find, func(ctx context.Context, tx gorm.ConnPool, rows []T) error {
+		return fn(handleOn(ctx, query, tx), rows)
 	})
+}
+
+// claiming gives db's statement the lock of a Claim, with the further options of
+// any ForUpdate(SkipLocked) that it has.
+func claiming(db *gorm.DB) *gorm.DB {
+	r := request{strength: rowlock.Update, opts: []RowOption{SkipLocked}}
+	if own, ok := db.Statement.Clauses[forClause].Expression.(request); ok && own.strength == r.strength && own.lock().SkipLocked {
+		r = own
+	}
+	r.claims = true
+	attach(db.Statement, r)
+	return db
 }

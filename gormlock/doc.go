@@ -14,6 +14,9 @@
 //
 // # Row locks
 //
+// A lock makes the locked rows current. What the query joins or preloads can be
+// older than the lock, unless that has [Fresh].
+//
 // Count locks the rows that it counts. A query with Joins locks the model's
 // table, unless [Of] says otherwise. Preloaded rows are locked only if Preload
 // is given the lock. There the lock comes first, and a condition after it is a
@@ -29,6 +32,7 @@
 //   - a subquery as the table on MySQL and MariaDB
 //   - [NoWait] on MySQL and MariaDB with a count that is distinct, grouped or
 //     beside other columns
+//   - [SkipLocked] where a subquery without a lock picks the rows
 //   - two different locks on one query
 //
 // # What the library cannot see
@@ -46,19 +50,19 @@
 // And these lock or report less than they seem to:
 //
 //   - A locking subquery is only rendered. Nothing checks for a transaction,
-//     and on SQLite it takes no lock.
+//     [Timeout] and [Fresh] do nothing there, and on SQLite it takes no lock.
+//   - A many2many Preload locks the related rows, and not the link table's.
 //   - On MySQL and MariaDB a shared lock whose columns all come from a secondary
 //     index, as Count's and Pluck's may, locks only the index's entries. What was
 //     read cannot change, but other columns can. Use [ForUpdate], or read whole rows.
 //   - If a scope returns a session, as WithContext and Debug do, Scan may lose
 //     any error, the lock's included. Call them before Scopes, or use Find.
-//   - An error that arrives while the caller reads from Row or Rows has no
-//     sentinel. Pass it to [txlock.Classify].
 //
 // # Plugin
 //
-// The optional [Plugin] holds default options. [Plugin.Strict] also finds the
-// plain clause.Locking and "gorm:query_option" that lock nothing:
+// The optional [Plugin] holds default options, for keys and with
+// [Plugin.RowDefaults] for rows. [Plugin.Strict] also finds the plain
+// clause.Locking and "gorm:query_option" that lock nothing:
 //
 //	err := db.Use(gormlock.NewPlugin(txlock.Timeout(5 * time.Second)).Strict())
 package gormlock

@@ -7,10 +7,11 @@ import (
 
 	"github.com/txlock/txlock"
 	"github.com/txlock/txlock/internal/lock"
+	"github.com/txlock/txlock/internal/rowlock"
 )
 
 const (
-	rowLock lock.Subject = "row lock"
+	rowLock = rowlock.Subject
 
 	nilFunc = "fn is nil; pass the function to run under the lock"
 )

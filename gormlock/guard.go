@@ -15,17 +15,49 @@ import (
 // It is a [gorm.Tx], so that neither dbresolver nor PrepareStmt replaces it.
 type guard struct{ gorm.ConnPool }
 
-func (*guard) ExecContext(context.Context, string, ...any) (sql.Result, error) {
-	return nil, errDropped
-}
-func (*guard) QueryContext(context.Context, string, ...any) (*sql.Rows, error) {
-	return nil, errDropped
-}
-func (*guard) QueryRowContext(context.Context, string, ...any) *sql.Row {
-	return sqldriver.FailedRow(errDropped)
+type lockedQueryKey struct{}
+
+// pastGuard returns the context for q's own statements. A plugin may have wrapped
+// the guard in a pool of its own, where [unguarded] cannot remove it.
+func (q *lockedQuery) pastGuard(ctx context.Context) context.Context {
+	return context.WithValue(ctx, lockedQueryKey{}, q)
 }
 
-func (*guard) StmtContext(_ context.Context, stmt *sql.Stmt) *sql.Stmt {
+// admits reports whether ctx comes from [lockedQuery.pastGuard]. If so, the guard
+// has done its work, and leaves that query's statement.
+func (g *guard) admits(ctx context.Context) bool {
+	q, ok := ctx.Value(lockedQueryKey{}).(*lockedQuery)
+	if ok {
+		q.stmt.ConnPool = g.ConnPool
+	}
+	return ok
+}
+
+func (g *guard) ExecContext(ctx context.Context, query string, args ...any) (sql.Result, error) {
+	if !g.admits(ctx) {
+		return nil, errDropped
+	}
+	return g.ConnPool.ExecContext(ctx, query, args...)
+}
+
+func (g *guard) QueryContext(ctx context.Context, query string, args ...any) (*sql.Rows, error) {
+	if !g.admits(ctx) {
+		return nil, errDropped
+	}
+	return g.ConnPool.QueryContext(ctx, query, args...)
+}
+
+func (g *guard) QueryRowContext(ctx context.Context, query string, args ...any) *sql.Row {
+	if !g.admits(ctx) {
+		return sqldriver.FailedRow(errDropped)
+	}
+	return g.ConnPool.QueryRowContext(ctx, query, args...)
+}
+
+func (g *guard) StmtContext(ctx context.Context, stmt *sql.Stmt) *sql.Stmt {
+	if tx, ok := g.ConnPool.(gorm.Tx); ok && g.admits(ctx) {
+		return tx.StmtContext(ctx, stmt)
+	}
 	return new(sql.Tx).StmtContext(sqldriver.Ended(errDropped), stmt)
 }
 

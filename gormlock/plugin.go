@@ -6,6 +6,8 @@ import (
 	"gorm.io/gorm"
 
 	"github.com/txlock/txlock"
+	"github.com/txlock/txlock/internal/lock"
+	"github.com/txlock/txlock/internal/rowlock"
 )
 
 const pluginName = "txlock"
@@ -13,13 +15,14 @@ const pluginName = "txlock"
 // Plugin holds one database's default options. It is optional: locks are
 // guarded in the same way without it.
 type Plugin struct {
-	defaults []txlock.LockerOption
-	strict   bool
+	defaults    []txlock.LockerOption
+	rowDefaults []RowOption
+	strict      bool
 }
 
 // NewPlugin returns a plugin for [gorm.DB.Use]. Each default applies to the
 // calls of this package that accept it as an option, and their own options
-// override it. Row locks take no defaults.
+// override it. For row locks see [Plugin.RowDefaults].
 func NewPlugin(defaults ...txlock.LockerOption) *Plugin {
 	return &Plugin{defaults: slices.Clone(defaults)}
 }
@@ -31,7 +34,14 @@ func NewPlugin(defaults ...txlock.LockerOption) *Plugin {
 //   - GORM v1's "gorm:query_option", which v2 ignores
 //   - a [RowLock] in Preload beside a string, or for a relation that is in Joins
 func (p *Plugin) Strict() *Plugin {
-	return &Plugin{defaults: p.defaults, strict: true}
+	return &Plugin{defaults: p.defaults, rowDefaults: p.rowDefaults, strict: true}
+}
+
+// RowDefaults returns a copy of p that gives every row lock and [Claim] of the
+// database a [Timeout], [Fresh] or both. A lock's own Timeout overrides the
+// default. With any other option, [gorm.DB.Use] fails.
+func (p *Plugin) RowDefaults(defaults ...RowOption) *Plugin {
+	return &Plugin{defaults: p.defaults, rowDefaults: slices.Concat(p.rowDefaults, defaults), strict: p.strict}
 }
 
 // Name implements [gorm.Plugin].
@@ -39,10 +49,20 @@ func (*Plugin) Name() string { return pluginName }
 
 // Initialize implements [gorm.Plugin].
 func (p *Plugin) Initialize(db *gorm.DB) error {
+	if l := rowlock.New(rowlock.Update, p.rowDefaults...); l.NoWait || l.SkipLocked || l.Of != nil {
+		return lock.Subject("RowDefaults").Refuse("only Timeout and Fresh can be defaults; give NoWait, SkipLocked and Of to each lock")
+	}
 	if !p.strict {
 		return nil
 	}
 	return registerStrict(db)
+}
+
+func rowDefaults(db *gorm.DB) []RowOption {
+	if p, ok := db.Plugins[pluginName].(*Plugin); ok {
+		return p.rowDefaults
+	}
+	return nil
 }
 
 // withDefaults returns the dialect of db, then those defaults of its plugin

@@ -3,12 +3,12 @@ package gormlock
 import (
 	"context"
 	"database/sql"
-	"errors"
 
 	"gorm.io/gorm"
 
-	"github.com/txlock/txlock"
+	"github.com/txlock/txlock/internal/driver"
 	"github.com/txlock/txlock/internal/lock"
+	"github.com/txlock/txlock/internal/rowlock"
 	"github.com/txlock/txlock/internal/sqldriver"
 )
 
@@ -16,73 +16,73 @@ import (
 const rowsSetting = "rows"
 
 // lockedQuery is a statement's pool for the one call that sends its locking
-// SELECT. It steps aside at that call, so hooks and preloads never see it.
+// SELECT. Hooks and preloads, which come after that call, get the pool beneath.
 type lockedQuery struct {
 	gorm.ConnPool
-	request
 
 	stmt    *gorm.Statement
-	tx      txlock.Tx
-	dialect lock.Dialect
-	byRows  bool // the caller reads the rows, through Rows or Scan
+	tx      driver.Tx
+	locking *rowlock.Statement
+	err     error // why nothing may be sent
+	byRows  bool  // Rows or Scan runs the statement
 }
 
-func (q *lockedQuery) start(ctx context.Context) error {
+func newLockedQuery(stmt *gorm.Statement, err error) *lockedQuery {
+	rows, _ := stmt.Settings.Load(rowsSetting)
+	return &lockedQuery{ConnPool: unguarded(stmt.ConnPool), stmt: stmt, err: err, byRows: rows == true}
+}
+
+// run sends the query, and returns a database that answers with its rows. Reading
+// them from there gives txlock's sentinels to an error that arrives with a later row.
+func (q *lockedQuery) run(ctx context.Context, text string, args []any) (*sql.DB, error) {
 	q.stmt.ConnPool = q.ConnPool
 	if q.err != nil {
-		return q.err
+		return nil, q.err
 	}
-	return q.lock.Prepare(ctx, q.tx, q.dialect)
+	q.locking.SQL = text // A plugin's clause may follow the lock.
+	var result *rowlock.Result
+	err := q.tx.Run(q.pastGuard(ctx), func(ctx context.Context, _ lock.Dialect) (err error) {
+		result, err = q.locking.Query(ctx, q.tx, func(ctx context.Context, text string) (*sql.Rows, error) {
+			return q.send(ctx, text, args)
+		})
+		return err
+	})
+	switch {
+	case lock.Is(err, lock.NoTransaction):
+		return nil, noTransaction(rowLock)
+	case err != nil:
+		return nil, q.locking.Explain(q.pastGuard(ctx), q.tx, err)
+	}
+	return result.DB(), nil
+}
+
+func (q *lockedQuery) send(ctx context.Context, text string, args []any) (*sql.Rows, error) {
+	rows, err := q.ConnPool.QueryContext(ctx, text, args...)
+	if cache, ok := q.ConnPool.(*gorm.PreparedStmtTX); ok && sqldriver.TurnedAwayByMock(err) {
+		return cache.Tx.QueryContext(ctx, text, args...) // txlocktest expects no Prepare.
+	}
+	return rows, err
+}
+
+func (q *lockedQuery) QueryContext(ctx context.Context, query string, args ...any) (*sql.Rows, error) {
+	result, err := q.run(ctx, query, args)
+	if err != nil {
+		// Scan reads its error from the statement's own handle, and after a scope
+		// that returns a session, GORM puts it on another.
+		if q.byRows {
+			q.stmt.Error = err
+		}
+		return nil, err
+	}
+	defer result.Close()
+	return result.Query("")
 }
 
 func (q *lockedQuery) QueryRowContext(ctx context.Context, query string, args ...any) *sql.Row {
-	if err := q.start(ctx); err != nil {
+	result, err := q.run(ctx, query, args)
+	if err != nil {
 		return sqldriver.FailedRow(err)
 	}
-	row := q.ConnPool.QueryRowContext(ctx, query, args...)
-	if err := row.Err(); err != nil {
-		return sqldriver.FailedRow(q.classify(ctx, err))
-	}
-	return row
-}
-
-// errScanned keeps GORM from reading rows that have been read. It is seen only
-// if a scope has parted the statement from its handle where [rejoin] cannot run.
-var errScanned = unsupported("a scope returned a new session; call Session or Debug before Scopes")
-
-// QueryContext also classifies a lock's error that arrives with a later row.
-func (q *lockedQuery) QueryContext(ctx context.Context, query string, args ...any) (*sql.Rows, error) {
-	if err := q.start(ctx); err != nil {
-		return nil, err
-	}
-	rows, err := q.ConnPool.QueryContext(ctx, query, args...)
-	if err != nil {
-		return nil, q.classify(ctx, err)
-	}
-	db := q.stmt.DB
-	if q.byRows {
-		onNextError(db, func(err error) error { return q.classify(ctx, err) })
-		return rows, nil
-	}
-	// GORM runs hooks straight after its own scan, and they would inherit the
-	// translator. Scanning here lets it be gone by then.
-	defer rows.Close()
-	gorm.Scan(rows, db, 0)
-	_ = db.AddError(rows.Close())
-	if q.stmt.Result != nil {
-		q.stmt.Result.RowsAffected = db.RowsAffected
-	}
-	if err, db.Error = db.Error, nil; err != nil {
-		return nil, q.classify(ctx, err)
-	}
-	onNextError(db, func(error) error { return nil })
-	return nil, errScanned
-}
-
-// classify adds txlock's sentinels to an error of the query.
-func (q *lockedQuery) classify(ctx context.Context, err error) error {
-	if errors.Is(err, gorm.ErrRecordNotFound) {
-		return err
-	}
-	return q.lock.Explain(ctx, q.tx, err)
+	defer result.Close()
+	return result.QueryRow("")
 }

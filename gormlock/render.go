@@ -1,7 +1,6 @@
 package gormlock
 
 import (
-	"reflect"
 	"slices"
 
 	"gorm.io/gorm"
@@ -10,6 +9,7 @@ import (
 	"github.com/txlock/txlock/internal/engine/mysql"
 	"github.com/txlock/txlock/internal/lock"
 	"github.com/txlock/txlock/internal/rowlock"
+	"github.com/txlock/txlock/internal/sqltext"
 )
 
 var (
@@ -35,65 +35,55 @@ func buildLock(c clause.Clause, builder clause.Builder) {
 	if !ours {
 		r.err = errTwoLocks
 	}
-	q := &lockedQuery{ConnPool: unguarded(stmt.ConnPool), stmt: stmt, request: r, dialect: familyOf(stmt.DB)}
-	rows, _ := stmt.Settings.Load(rowsSetting)
-	q.byRows = rows == true
-	q.tx, ok = txOf(q.ConnPool)
-	if !ok && !stmt.DryRun {
+	q := newLockedQuery(stmt, r.err)
+	if q.tx = possibleTx(q.ConnPool, familyOf(stmt.DB)); q.tx == nil && !stmt.DryRun {
 		q.err = noTransaction(rowLock)
 	}
 	if q.err == nil {
-		q.err = q.render()
+		q.locking, q.err = q.render(r.lock(rowDefaults(stmt.DB)...))
 	}
 	switch {
-	case !stmt.DryRun:
-		// The pool reports the error, since Row returns nil for a statement that has one.
-		stmt.ConnPool = q
-	case q.err != nil:
-		_, _ = stmt.WriteString(refusedSQL)
+	case q.err == nil:
+		stmt.SQL.Reset()
+		stmt.SQL.WriteString(q.locking.SQL)
+	case stmt.DryRun:
+		stmt.SQL.WriteString(refusedSQL)
 		_ = stmt.AddError(q.err)
 	}
+	if !stmt.DryRun {
+		// The pool reports any error, since Row returns nil for a statement that has one.
+		stmt.ConnPool = q
+	}
 }
 
-func (q *lockedQuery) render() error {
-	q.lock.Of = tablesToLock(q.stmt, q.lock)
-	if q.dialect == lock.MySQL && q.lock.NeedsFlavour() {
-		q.dialect = q.flavour()
+func (q *lockedQuery) render(l rowlock.Lock) (*rowlock.Statement, error) {
+	d := familyOf(q.stmt.DB)
+	query := sqltext.Read(q.stmt.SQL.String(), d)
+	if l.Of = tablesToLock(q.stmt, query, l.Of); d == lock.MySQL && l.NeedsFlavour() {
+		d = q.flavour()
 	}
-	before, query, after := splitCount(q.stmt, q.dialect)
-	locking, err := q.lock.Statement(query, q.dialect)
-	if err != nil {
-		return err
-	}
-	q.stmt.SQL.Reset()
-	q.stmt.SQL.WriteString(before + locking + after)
-	return nil
+	return l.CountStatement(query, d)
 }
 
-// tablesToLock confines a join's lock to the model's table, unless told otherwise.
-func tablesToLock(stmt *gorm.Statement, l rowlock.Lock) []string {
-	if from, _ := stmt.Clauses["FROM"].Expression.(clause.From); l.Of == nil && len(from.Joins) > 0 && stmt.Table != "" {
-		return []string{stmt.Table}
+// tablesToLock confines a join's lock to the model's table, unless of says otherwise.
+func tablesToLock(stmt *gorm.Statement, query *sqltext.Query, of []string) []string {
+	if from, _ := stmt.Clauses["FROM"].Expression.(clause.From); of == nil && len(from.Joins) > 0 && stmt.Table != "" {
+		of = []string{clause.CurrentTable}
 	}
-	tables := slices.Clone(l.Of)
-	if i := slices.Index(tables, clause.CurrentTable); i >= 0 {
-		tables[i] = stmt.Table
+	if i := slices.Index(of, clause.CurrentTable); i >= 0 {
+		of[i] = query.NameOf(stmt.Table)
 	}
-	return tables
+	return of
 }
 
 // flavour tells MariaDB from MySQL, by the version that the dialector has read
 // if it has. Importing the dialector's type would link its driver into every user.
 func (q *lockedQuery) flavour() lock.Dialect {
-	if d := reflect.Indirect(reflect.ValueOf(q.stmt.Dialector)); d.Kind() == reflect.Struct {
-		if field, ok := d.Type().FieldByName("ServerVersion"); ok {
-			if v, err := d.FieldByIndexErr(field.Index); err == nil && v.String() != "" {
-				return mysql.Flavour(v.String())
-			}
-		}
+	if version := fieldOf[string](q.stmt.Dialector, "ServerVersion"); version != "" {
+		return mysql.Flavour(version)
 	}
 	if q.stmt.DryRun {
 		return lock.MySQL
 	}
-	return rowlock.Ask(q.stmt.Context, q.tx, lock.MySQL)
+	return q.tx.Dialect(q.pastGuard(q.stmt.Context))
 }

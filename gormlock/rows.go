@@ -2,33 +2,57 @@ package gormlock
 
 import (
 	"slices"
+	"time"
 
 	"gorm.io/gorm"
 	"gorm.io/gorm/clause"
 
+	"github.com/txlock/txlock/internal/lock"
 	"github.com/txlock/txlock/internal/rowlock"
 )
 
 // RowLock locks the rows of a query until its transaction ends. One value
-// serves tx.Scopes(lock), tx.Clauses(lock), tx.Preload("Books", lock) and
-// gorm.G[T](tx, lock), in any number of goroutines.
+// serves tx.Scopes(lock), tx.Clauses(lock), tx.Preload("Books", lock),
+// gorm.G[T](tx, lock) and gorm/gen's Clauses, in any number of goroutines.
 //
 // Outside a transaction the query gives txlock.ErrNoTransaction. Where the
 // lock would be dropped or would miss rows nothing is sent, and the error
 // matches [errors.ErrUnsupported]. The package's documentation lists the cases.
 type RowLock func(*gorm.DB) *gorm.DB
 
-// RowOption is [NoWait], [SkipLocked] or [Of].
-type RowOption = rowlock.Option
+// RowOption is [NoWait], [SkipLocked], [Fresh], [Timeout] or [Of]. The options of
+// sqlxlock and gormlock are interchangeable. Those of package txlock are for keys.
+type RowOption = rowOption
 
 const (
-	// NoWait gives txlock.ErrNotAcquired at once if a row is locked. On
-	// PostgreSQL that ends the transaction, and matches txlock.ErrTxAborted.
-	NoWait = rowlock.NoWait
+	// NoWait gives txlock.ErrNotAcquired at once if a row is locked. On PostgreSQL
+	// that ends the transaction, and matches txlock.ErrTxAborted, unless the lock
+	// also has a [Timeout]. Only that limits a wait for the table.
+	NoWait = noWait
 	// SkipLocked leaves locked rows out of the result. SQLite has one lock for
 	// all rows, so there the query waits its turn and then skips nothing.
-	SkipLocked = rowlock.SkipLocked
+	SkipLocked = skipLocked
+	// Fresh is for a row that serves as a mutex for other data: what the query
+	// joins, and what is read after it, includes the previous holder's writes.
+	// Without it that holds only for the locked rows. A query with joins or
+	// subqueries runs again once it has its locks.
+	//
+	// If the transaction's snapshot would be older than the lock, the query is not
+	// sent and gives txlock.ErrStaleSnapshot. On MySQL and MariaDB only txlock's
+	// middleware can tell, so without that the error is [errors.ErrUnsupported].
+	Fresh = fresh
 )
+
+// These keep the internal package out of the documentation.
+type rowOption = rowlock.Option
+
+const noWait, skipLocked, fresh = rowlock.NoWait, rowlock.SkipLocked, rowlock.Fresh
+
+// Timeout limits the time that the query waits, in total, for rows and for
+// tables. Running out gives txlock.ErrTimeout, and leaves the transaction usable
+// and its settings as they were. The least limit is a millisecond, and more than
+// 24 days is none.
+func Timeout(limit time.Duration) RowOption { return rowlock.Timeout(limit) }
 
 // Of names the tables of a join to lock, each by its alias if it has one, else
 // without its schema. The default is the model's table, [clause.CurrentTable].
@@ -36,45 +60,56 @@ const (
 func Of(tables ...string) RowOption { return rowlock.Of(tables...) }
 
 // ForUpdate excludes every other lock on the rows, and every write.
-func ForUpdate(opts ...RowOption) RowLock { return scope(rowlock.New(rowlock.Update, opts...)) }
+func ForUpdate(opts ...RowOption) RowLock { return scope(rowlock.Update, opts) }
 
 // ForNoKeyUpdate is [ForUpdate], but on PostgreSQL it admits [ForKeyShare], and
 // so the insertion of rows that refer to the locked ones.
 func ForNoKeyUpdate(opts ...RowOption) RowLock {
-	return scope(rowlock.New(rowlock.NoKeyUpdate, opts...))
+	return scope(rowlock.NoKeyUpdate, opts)
 }
 
 // ForShare excludes writes, and admits other shared locks except on SQLite.
-func ForShare(opts ...RowOption) RowLock { return scope(rowlock.New(rowlock.Share, opts...)) }
+func ForShare(opts ...RowOption) RowLock { return scope(rowlock.Share, opts) }
 
 // ForKeyShare is [ForShare], but on PostgreSQL it admits [ForNoKeyUpdate], and
 // so updates that leave the rows' keys alone.
-func ForKeyShare(opts ...RowOption) RowLock { return scope(rowlock.New(rowlock.KeyShare, opts...)) }
+func ForKeyShare(opts ...RowOption) RowLock { return scope(rowlock.KeyShare, opts) }
 
 // forClause is GORM's key for a locking clause. dbresolver routes on it.
 const forClause = "FOR"
 
 // request is a statement's lock, or the reason to refuse the statement.
 type request struct {
-	lock rowlock.Lock
-	err  error
+	strength lock.Strength
+	opts     []RowOption
+	claims   bool
+	err      error
 }
 
 // Build is never reached: the clause has a builder of its own.
 func (request) Build(clause.Builder) {}
 
-func scope(l rowlock.Lock) RowLock {
+// lock returns the lock that r asks for, where its options override defaults.
+func (r request) lock(defaults ...RowOption) rowlock.Lock {
+	l := rowlock.New(r.strength, slices.Concat(defaults, r.opts)...)
+	l.Claims = r.claims
+	return l
+}
+
+func scope(strength lock.Strength, opts []RowOption) RowLock {
+	r := request{strength: strength, opts: slices.Clone(opts)}
 	return func(db *gorm.DB) *gorm.DB {
 		db = db.Clauses() // a handle whose statement may be changed
-		attach(db.Statement, request{lock: l})
+		attach(db.Statement, r)
 		return db
 	}
 }
 
+// attach gives stmt a locking clause, and a guard against running without it.
 func attach(stmt *gorm.Statement, r request) {
 	if earlier := stmt.Clauses[forClause].Expression; earlier != nil && r.err == nil {
-		if earlier, ours := earlier.(request); ours && sameLock(earlier.lock, r.lock) {
-			r.err = earlier.err
+		if earlier, ours := earlier.(request); ours && earlier.lock().Equal(r.lock()) {
+			r.claims, r.err = r.claims || earlier.claims, earlier.err
 		} else {
 			r.err = errTwoLocks
 		}
@@ -82,40 +117,24 @@ func attach(stmt *gorm.Statement, r request) {
 	stmt.Clauses[forClause] = clause.Clause{Expression: r, Builder: buildLock}
 	if !stmt.DryRun {
 		stmt.ConnPool = &guard{unguarded(stmt.ConnPool)}
-		inPlace(stmt).Scopes(rejoinLast)
 	}
 }
 
-// inPlace returns a handle whose methods change stmt itself. Those of stmt.DB
-// change a copy if it is a session.
-func inPlace(stmt *gorm.Statement) *gorm.DB { return &gorm.DB{Config: stmt.Config, Statement: stmt} }
+// Name implements [clause.Interface], without which gorm/gen refuses a clause.
+func (RowLock) Name() string { return forClause }
 
-// rejoinLast is a scope that has [rejoin] run after the statement's other scopes.
-func rejoinLast(db *gorm.DB) *gorm.DB {
-	inPlace(db.Statement).Scopes(rejoin)
-	return db
-}
-
-// rejoin makes the handle that runs a statement the statement's own again. A
-// scope that returns a session parts the two, and [lockedQuery] knows only the
-// statement's.
-func rejoin(db *gorm.DB) *gorm.DB {
-	owner := db.Statement.DB
-	owner.Config, owner.Error = db.Config, db.Error
-	return owner
-}
-
-func sameLock(a, b rowlock.Lock) bool {
-	return a.Strength == b.Strength && a.NoWait == b.NoWait && a.SkipLocked == b.SkipLocked && slices.Equal(a.Of, b.Of)
-}
+// MergeClause implements [clause.Interface]. GORM calls it only for a lock that
+// is given as a value, which [RowLock.Build] then refuses.
+func (l RowLock) MergeClause(c *clause.Clause) { *c = clause.Clause{Expression: l} }
 
 // ModifyStatement implements [gorm.StatementModifier]. It is also a scope for
 // the generics API.
 func (l RowLock) ModifyStatement(stmt *gorm.Statement) {
 	if l == nil {
-		l = scope(rowlock.Lock{})
+		l = scope(0, nil)
 	}
-	l(inPlace(stmt))
+	// Unlike stmt.DB, this handle is never a session, whose methods change a copy.
+	l(&gorm.DB{Config: stmt.Config, Statement: stmt})
 }
 
 // Build implements [clause.Expression]. Preload passes the lock on as a

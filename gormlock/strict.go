@@ -36,7 +36,7 @@ func strictly(check func(*gorm.Statement) error) func(*gorm.DB) {
 		}
 		// Row returns nil for a statement that has an error, so there the pool reports it.
 		if rows, ok := db.Get(rowsSetting); ok && rows == false {
-			db.Statement.ConnPool = &lockedQuery{ConnPool: db.Statement.ConnPool, stmt: db.Statement, request: request{err: err}}
+			db.Statement.ConnPool = newLockedQuery(db.Statement, err)
 			return
 		}
 		_ = db.AddError(err)

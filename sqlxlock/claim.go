@@ -13,7 +13,8 @@ import (
 // Query selects the rows for [Claim].
 type Query struct {
 	// SQL is a query as for [Select]. Its LIMIT is the size of a batch. On MySQL
-	// and MariaDB its ORDER BY needs an index, or one worker locks every row.
+	// and MariaDB it needs one index for its WHERE and ORDER BY together, or one
+	// worker locks every row.
 	SQL  string
 	Args []any
 	// Of confines the lock to some of a join's tables, as [Of] does, so that
@@ -26,6 +27,10 @@ type Query struct {
 // and commits. It returns the number of rows, and with none does not call fn.
 // fn must change the rows so that query no longer selects them, and must not
 // commit or roll back.
+//
+// A query with joins or subqueries runs again once it has its locks, so that no
+// condition is older than they are. If the query fails on a conflict with another
+// worker, Claim starts again; fn is called at most once.
 //
 // An error from fn rolls back, which frees the rows, and comes back as it is; a
 // panic rolls back and goes on. Cancelling ctx does not free the rows under a
@@ -45,15 +50,15 @@ func Claim[T any](ctx context.Context, db *sqlx.DB, query Query, fn func(tx *sql
 	case fn == nil:
 		return 0, subject.Refuse("fn is nil")
 	}
-	claiming := RowLock{rowlock.Claiming}
+	claiming := RowLock{rowlock.Claiming()}
 	if len(query.Of) > 0 {
-		claiming = ForUpdate(SkipLocked, Of(query.Of...))
+		claiming.lock = rowlock.Claiming(Of(query.Of...))
 	}
-	return rowlock.Claim(ctx, poolOf(db), engine.OfName(db.DriverName()), func(ctx context.Context, tx *sqlx.Tx) (int, error) {
-		var rows []T
-		if err := Select(ctx, tx, &rows, claiming, query.SQL, query.Args...); err != nil || len(rows) == 0 {
-			return 0, err
-		}
-		return len(rows), fn(tx, rows)
+	find := func(ctx context.Context, tx *sqlx.Tx) (rows []T, err error) {
+		err = Select(ctx, tx, &rows, claiming, query.SQL, query.Args...)
+		return rows, err
+	}
+	return rowlock.Claim(ctx, poolOf(db), engine.OfName(db.DriverName()), find, func(_ context.Context, tx *sqlx.Tx, rows []T) error {
+		return fn(tx, rows)
 	})
 }

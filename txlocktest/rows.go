@@ -11,8 +11,11 @@ import (
 	"github.com/txlock/txlock/internal/sqltext"
 )
 
-// RowOption is NoWait, SkipLocked or Of from sqlxlock or gormlock, or [On].
-type RowOption = rowlock.Option
+// RowOption is an option of sqlxlock's or gormlock's row locks, or [On].
+type RowOption = rowOption
+
+// This keeps the internal package out of the documentation.
+type rowOption = rowlock.Option
 
 // On names the dialect of a row lock on a mock that [New] did not open. The
 // default is PostgreSQL. With sqlx, give sqlx.NewDb the matching driver name:
@@ -21,7 +24,7 @@ func On(dialect txlock.Dialect) RowOption { return onDialect{dialect: dialect} }
 
 // onDialect is taken out before the options reach a lock.
 type onDialect struct {
-	rowlock.Option
+	RowOption
 
 	dialect txlock.Dialect
 }
@@ -34,6 +37,10 @@ type onDialect struct {
 // end of a word. Put an expression's alternatives in parentheses, and leave out
 // a closing $. Where gormlock confines a join's lock to the model's table, pass
 // Of with that table. Contradictory options panic.
+//
+// The options include the defaults of gormlock's plugin. A Timeout matches one of
+// any length. Whatever else Timeout and Fresh send needs no expectation, and a
+// query is expected once even where a server would run it again.
 func ExpectForUpdate(mock sqlmock.Sqlmock, query string, opts ...RowOption) *RowExpectation {
 	return expectRows(mock, query, rowlock.Update, opts)
 }
@@ -64,7 +71,7 @@ func ExpectClaim(mock sqlmock.Sqlmock, query string, opts ...RowOption) *RowExpe
 	return e
 }
 
-func expectRows(mock sqlmock.Sqlmock, query string, strength rowlock.Strength, opts []RowOption) *RowExpectation {
+func expectRows(mock sqlmock.Sqlmock, query string, strength lock.Strength, opts []RowOption) *RowExpectation {
 	d := lock.Dialect(dialectOf(mock))
 	var lockOpts []RowOption
 	for _, opt := range opts {
@@ -80,13 +87,9 @@ func expectRows(mock sqlmock.Sqlmock, query string, strength rowlock.Strength, o
 		panic("txlocktest: " + err.Error())
 	}
 	if d == lock.SQLite {
-		timeout := txlock.Forever
-		if l.NoWait {
-			timeout = txlock.NoWait
-		}
-		ExpectXactLock(mock, rowlock.WriteKey, txlock.SQLite, timeout)
+		ExpectXactLock(mock, rowlock.WriteKey, txlock.SQLite, l.WriteTimeout())
 	}
-	expected := mock.ExpectQuery(sqltext.Trim(query, d) + " " + clause)
+	expected := mock.ExpectQuery(sqltext.Read(query, d).Text + " " + clause)
 	return &RowExpectation{query: expected.WillReturnRows(sqlmock.NewRows(nil)), dialect: d}
 }
 

@@ -5,9 +5,11 @@ import (
 	"database/sql"
 	"errors"
 
+	"github.com/txlock/txlock/internal/driver"
 	"github.com/txlock/txlock/internal/engine/mysql"
 	"github.com/txlock/txlock/internal/engine/postgres"
 	"github.com/txlock/txlock/internal/lock"
+	"github.com/txlock/txlock/internal/sqltext"
 )
 
 // HasRowLocks reports whether d locks single rows. If not, a transaction lock
@@ -25,25 +27,40 @@ func RowClause(d lock.Dialect, r lock.Rows) string {
 	return ""
 }
 
-// LockingCount returns the text that counts the values of column in a table and
-// locks its rows: before, then rows, the table and its conditions, the locking
-// clause, and after. as is empty, or follows the count to name it. before is
-// empty if a plain count serves on d.
-func LockingCount(d lock.Dialect, column, as string) (before, rows, after string) {
-	switch d.Family() {
-	case lock.Postgres:
-		return postgres.LockingCount(column, as)
-	case lock.MySQL:
-		return mysql.LockingCount(column, as)
+// CountHint returns what must follow the SELECT of a count over a locking subquery.
+func CountHint(d lock.Dialect) string {
+	if d.Family() == lock.MySQL {
+		return mysql.CountHint
 	}
-	return "", "", ""
+	return ""
+}
+
+// RowQuery is a user's query and its lock.
+type RowQuery struct {
+	Rows  lock.Rows
+	Query *sqltext.Query // without the lock
+	SQL   string         // with it
+}
+
+// FetchWithin has fetch run q's SQL, or a variant of it, and lets that wait for
+// locks no longer than q's Timeout. d must have row locks.
+//
+// The servers' lock timeouts count for each row anew, and InnoDB's in whole
+// seconds, so the limit is put on the whole statement. That also ends a query
+// which is only slow. So when the time is up the query has a last run, in which it
+// may take any time but may not wait.
+func FetchWithin(ctx context.Context, tx driver.Tx, d lock.Dialect, q RowQuery, fetch func(text string) error) error {
+	if d == lock.Postgres {
+		return postgres.FetchWithin(ctx, tx, q.Rows.Timeout, func() error { return fetch(q.SQL) })
+	}
+	return mysql.FetchWithin(ctx, tx, q.Rows, q.Query, q.SQL, fetch)
 }
 
 // RowsNeedFlavour reports whether MySQL and MariaDB spell r differently.
 func RowsNeedFlavour(r lock.Rows) bool { return mysql.RowsNeedFlavour(r) }
 
-// ClassifyRows is [Classify] for the error of a query that asked for r.
-func ClassifyRows(err error, r lock.Rows) *lock.Failure {
+// ClassifyRows is [Classify] for the error of a query that asked for r in q.
+func ClassifyRows(ctx context.Context, q driver.Querier, err error, r lock.Rows) *lock.Failure {
 	f, family := Classify(err)
 	if reported := lock.FailureOf(err); reported != nil {
 		copied := *reported
@@ -56,7 +73,7 @@ func ClassifyRows(err error, r lock.Rows) *lock.Failure {
 	case lock.Postgres:
 		postgres.RefineRowFailure(f)
 	case lock.MySQL:
-		mysql.RefineRowFailure(f, r)
+		mysql.RefineRowFailure(ctx, q, f, r)
 	}
 	return f
 }

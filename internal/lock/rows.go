@@ -1,6 +1,9 @@
 package lock
 
-import "strings"
+import (
+	"strings"
+	"time"
+)
 
 // Strength says whom a row lock excludes.
 type Strength uint8
@@ -18,7 +21,10 @@ type Rows struct {
 	Strength   Strength
 	NoWait     bool
 	SkipLocked bool
-	Of         []string // names or aliases; nil for every table
+	Of         []string      // names or aliases; nil for every table
+	Timeout    time.Duration // in whole milliseconds; zero for none
+	Fresh      bool
+	Claims     bool // it is a Claim's, and so in a READ COMMITTED transaction of the library's
 }
 
 // Shared reports whether two transactions may hold r on one row.

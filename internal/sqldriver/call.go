@@ -19,6 +19,7 @@ type call struct {
 	exact    bool         // it only asks for the dialect, with MariaDB told from MySQL
 	confirm  bool         // it only asks whether there is a transaction
 	named    lock.Request // it stands for these locks, on MySQL or a Fake
+	rowLock  string       // it asks whether the snapshot would be older than this query's locks
 	identify bool         // it asks which database this is
 	begin    *beginCall   // it begins a transaction of the library's
 

@@ -149,6 +149,8 @@ func (c *conn) answer(ctx context.Context) (bool, error) {
 	}
 	switch {
 	case call.misdirected(), call.exact, call.confirm && c.inTx:
+	case call.rowLock != "" && c.tx != nil:
+		call.err = c.tx.named.CheckSnapshot(ctx, innerConn{c.inner}, call.rowLock)
 	case c.answerByFake(call):
 	case call.named.IDs == nil, call.guess.Family() != lock.MySQL:
 		return false, nil

@@ -146,23 +146,3 @@ func (s *selection) locksItself(r lock.Rows) bool {
 	}
 	return s.problem == "" && s.ownLock == "FOR UPDATE"+r.Modifiers("")
 }
-
-// Lockable returns query ready for a locking clause with the names of in its OF.
-func Lockable(query string, d lock.Dialect, of []string) (string, error) {
-	q := Read(query, d)
-	if err := q.Check(lock.Rows{Of: of}); err != nil {
-		return "", err
-	}
-	return q.Text, nil
-}
-
-// Trim returns query as [Lockable] would, whatever its shape.
-func Trim(query string, d lock.Dialect) string { return Read(query, d).Text }
-
-// NoWaitProblem returns an error if NOWAIT is unsafe in query.
-func NoWaitProblem(query string, d lock.Dialect) error {
-	if q := Read(query, d); q.problem(lock.Rows{NoWait: true}) == problemCount {
-		return q.Check(lock.Rows{NoWait: true})
-	}
-	return nil
-}

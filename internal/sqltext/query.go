@@ -61,6 +61,9 @@ func (q *Query) source(name string) (source, bool) {
 // reads one without a lock. What it reads there can be older than its own lock.
 func (q *Query) ReadsSeveralTables() bool { return q.top.looksAside }
 
+// HasSubquery reports whether q has a SELECT besides its own.
+func (q *Query) HasSubquery() bool { return len(q.parser.all) > 1 }
+
 // IsRandom reports whether q chooses or orders rows by chance.
 func (q *Query) IsRandom() bool { return q.parser.random }
 

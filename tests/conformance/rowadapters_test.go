@@ -14,7 +14,6 @@ import (
 	"github.com/txlock/txlock"
 	"github.com/txlock/txlock/gormlock"
 	"github.com/txlock/txlock/internal/lock"
-	"github.com/txlock/txlock/internal/rowlock"
 	"github.com/txlock/txlock/sqlxlock"
 	"github.com/txlock/txlock/tests/testdb"
 )
@@ -43,7 +42,7 @@ var rowEngines = map[lock.Dialect]rowCapabilities{
 // selection is a locking query of students. With a limit, it is in order of id.
 type selection struct {
 	strength lock.Strength
-	opts     []rowlock.Option
+	opts     []sqlxlock.RowOption
 	columns  string // besides the id
 	join     string
 	where    string
@@ -76,7 +75,7 @@ var rowAdapters = map[string]func(*testing.T, *testdb.Database, *sql.DB) rowAdap
 
 func sqlxRows(_ *testing.T, d *testdb.Database, pool *sql.DB) rowAdapter {
 	db := sqlx.NewDb(pool, d.Driver)
-	locks := map[lock.Strength]func(...rowlock.Option) sqlxlock.RowLock{
+	locks := map[lock.Strength]func(...sqlxlock.RowOption) sqlxlock.RowLock{
 		lock.Update: sqlxlock.ForUpdate, lock.NoKeyUpdate: sqlxlock.ForNoKeyUpdate, lock.Share: sqlxlock.ForShare, lock.KeyShare: sqlxlock.ForKeyShare,
 	}
 	return rowAdapter{
@@ -101,7 +100,7 @@ func sqlxRows(_ *testing.T, d *testdb.Database, pool *sql.DB) rowAdapter {
 
 func gormRows(t *testing.T, d *testdb.Database, pool *sql.DB) rowAdapter {
 	db := openGORM(t, d, pool)
-	locks := map[lock.Strength]func(...rowlock.Option) gormlock.RowLock{
+	locks := map[lock.Strength]func(...sqlxlock.RowOption) gormlock.RowLock{
 		lock.Update: gormlock.ForUpdate, lock.NoKeyUpdate: gormlock.ForNoKeyUpdate, lock.Share: gormlock.ForShare, lock.KeyShare: gormlock.ForKeyShare,
 	}
 	return rowAdapter{

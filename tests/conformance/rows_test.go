@@ -12,17 +12,17 @@ import (
 
 	"github.com/txlock/txlock"
 	"github.com/txlock/txlock/internal/lock"
-	"github.com/txlock/txlock/internal/rowlock"
+	"github.com/txlock/txlock/sqlxlock"
 	"github.com/txlock/txlock/tests/testdb"
 )
 
 var fourStudents = selection{strength: lock.Update, columns: ", grade", where: "id IN (1, 3, 4, 7)"}
 
-func firstFive(opts ...rowlock.Option) selection {
+func firstFive(opts ...sqlxlock.RowOption) selection {
 	return selection{strength: lock.Update, opts: opts, where: "id > 0", limit: 5}
 }
 
-func studentOne(strength lock.Strength, opts ...rowlock.Option) selection {
+func studentOne(strength lock.Strength, opts ...sqlxlock.RowOption) selection {
 	return selection{strength: strength, opts: opts, where: "id = 1"}
 }
 
@@ -63,14 +63,14 @@ func TestSkipLockedGivesTheNextFreeStudents(t *testing.T) {
 			want := []int{2, 5, 6, 8, 9}
 			switch {
 			case !c.rowsApart:
-				_, err = tx.find(briefly(t), firstFive(rowlock.SkipLocked))
+				_, err = tx.find(briefly(t), firstFive(sqlxlock.SkipLocked))
 				require.ErrorIs(t, err, txlock.ErrTimeout, "it waits its turn")
 				require.NoError(t, holder.Rollback())
 				want = []int{1, 2, 3, 4, 5}
 			case c.keepsScanned && level == sql.LevelRepeatableRead:
 				want = nil
 			}
-			ids, err = tx.find(t.Context(), firstFive(rowlock.SkipLocked))
+			ids, err = tx.find(t.Context(), firstFive(sqlxlock.SkipLocked))
 			require.NoError(t, err)
 			require.Equal(t, want, ids, level)
 			_ = holder.Rollback()
@@ -142,7 +142,7 @@ func TestNoWaitRefusesALockedRow(t *testing.T) {
 		// The locked row is not the first, so the error may come with a later row.
 		c.hold(t, selection{strength: lock.Update, where: "id = 4"})
 		tx := c.begin(t)
-		_, err := tx.find(t.Context(), firstFive(rowlock.NoWait))
+		_, err := tx.find(t.Context(), firstFive(sqlxlock.NoWait))
 		require.ErrorIs(t, err, txlock.ErrNotAcquired)
 		require.NotErrorIs(t, err, txlock.ErrTimeout)
 		requireFate(t, tx, err, c.refusalAborts)
@@ -161,7 +161,7 @@ func TestEachStrengthExcludesWhatItShould(t *testing.T) {
 			require.True(t, c.locked("students", 1))
 			for asked := lock.Update; asked <= lock.KeyShare; asked++ {
 				tx := c.begin(t)
-				ids, err := tx.find(t.Context(), studentOne(asked, rowlock.NoWait))
+				ids, err := tx.find(t.Context(), studentOne(asked, sqlxlock.NoWait))
 				if c.admits(held, asked) {
 					require.NoError(t, err, "held %d, asked %d", held, asked)
 					require.Equal(t, []int{1}, ids)
@@ -182,7 +182,7 @@ func TestOfConfinesTheLock(t *testing.T) {
 			student, school bool
 		}{{[]string{"students"}, true, !c.of}, {[]string{"s"}, !c.of, true}, {[]string{"students", "s"}, true, true}} {
 			tx := c.hold(t, selection{
-				strength: lock.Update, opts: []rowlock.Option{rowlock.Of(want.of...)},
+				strength: lock.Update, opts: []sqlxlock.RowOption{sqlxlock.Of(want.of...)},
 				join: "JOIN schools s ON s.id = students.school", where: "students.id = 1",
 			})
 			require.Equal(t, want.student, c.locked("students", 1), want.of)

@@ -26,7 +26,7 @@ func requireLiveLock(t *testing.T, db *gorm.DB, column, condition string) {
 		require.Error(t, result.Error)
 		return
 	}
-	require.Contains(t, sqltext.Trim(query, lock.Postgres), ".*/ FOR UPDATE")
+	require.Contains(t, sqltext.Read(query, lock.Postgres).Text, ".*/ FOR UPDATE")
 }
 
 func TestNoTextHidesTheLock(t *testing.T) {

@@ -73,7 +73,8 @@ func TestEveryReadLocksOrSaysWhyNot(t *testing.T) {
 		"generics First": func(tx *gorm.DB) error { _, err := gorm.G[Book](tx, wanted).Where("id = 2").First(ctx); return err },
 		"generics Rows":  func(tx *gorm.DB) error { return drain(gorm.G[Book](tx, wanted).Rows(ctx)) },
 		"generics Scopes": func(tx *gorm.DB) error {
-			return gorm.G[Book](tx).Scopes(wanted.ModifyStatement).Scan(ctx, new([]Book))
+			_, err := gorm.G[Book](tx).Scopes(wanted.ModifyStatement).Find(ctx)
+			return err
 		},
 		"generics Joins": func(tx *gorm.DB) error {
 			_, err := gorm.G[Book](tx, wanted).Joins(clause.LeftJoin.Association("Author"), nil).Find(ctx)

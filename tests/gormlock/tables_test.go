@@ -38,6 +38,8 @@ func TestJoinLocksTheTablesThatOfNames(t *testing.T) {
 			"AS":               {table: "books AS b", join: join, books: true},
 			"schema":           {table: l.qualified("books"), join: join, books: true},
 			"schema and alias": {table: l.qualified("books") + " AS b", join: join, books: true},
+			"schema, no AS":    {table: l.qualified("books") + " b", join: join, books: true},
+			"quoted":           {table: l.db.Statement.Quote("books") + " b", join: join, books: true},
 			"current":          {table: l.qualified("books"), join: join, of: []string{clause.CurrentTable}, books: true},
 			"joined":           {table: "books", join: join, of: []string{"a"}, authors: true},
 			"both":             {table: "books b", join: join, of: []string{"a", clause.CurrentTable}, books: true, authors: true},

@@ -9,8 +9,8 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/txlock/txlock"
-	"github.com/txlock/txlock/tests/testdb"
 	"github.com/txlock/txlock/sqlxlock"
+	"github.com/txlock/txlock/tests/testdb"
 )
 
 func TestClaimOfLeavesTheSharedParentFree(t *testing.T) {

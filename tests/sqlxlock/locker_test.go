@@ -8,9 +8,9 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/txlock/txlock"
-	"github.com/txlock/txlock/tests/testdb"
 	"github.com/txlock/txlock/lease"
 	"github.com/txlock/txlock/sqlxlock"
+	"github.com/txlock/txlock/tests/testdb"
 )
 
 var key = txlock.Name("nightly-report")

@@ -13,8 +13,8 @@ import (
 
 	"github.com/txlock/txlock"
 	"github.com/txlock/txlock/internal/lock"
-	"github.com/txlock/txlock/tests/testdb"
 	"github.com/txlock/txlock/sqlxlock"
+	"github.com/txlock/txlock/tests/testdb"
 )
 
 var engines = []testdb.Target{testdb.PostgresPgx, testdb.PostgresPq, testdb.MariaDB, testdb.MySQL, testdb.SQLiteModernc}

@@ -6,6 +6,7 @@ import (
 	"regexp"
 	"strings"
 	"testing"
+	"time"
 
 	"github.com/DATA-DOG/go-sqlmock"
 	"github.com/jmoiron/sqlx"
@@ -119,6 +120,7 @@ func TestRowExpectationAcceptsOnlyItsOwnLock(t *testing.T) {
 		{0, nil}, {1, nil}, {2, nil}, {3, nil},
 		{0, rowOptions{sqlxlock.SkipLocked}}, {0, rowOptions{sqlxlock.NoWait}},
 		{0, rowOptions{sqlxlock.Of("jobs")}}, {2, rowOptions{sqlxlock.Of("jobs"), sqlxlock.SkipLocked}},
+		{0, rowOptions{gormlock.Timeout(time.Second)}}, {0, rowOptions{gormlock.Fresh}}, {0, rowOptions{gormlock.Fresh, sqlxlock.Timeout(time.Second)}},
 	}
 	eachRowUser(t, func(t *testing.T, _ txlock.Dialect, fresh func() rowUser) {
 		for i, wanted := range locks {
@@ -205,4 +207,66 @@ func TestRowExpectationOnOwnMockTakesADialectAndArguments(t *testing.T) {
 	require.ErrorContains(t, get(3), "arguments do not match")
 	require.NoError(t, get(2))
 	require.Panics(t, func() { txlocktest.ExpectForUpdate(mock, jobsQuery, sqlxlock.NoWait, sqlxlock.SkipLocked) })
+}
+
+func TestScriptedTimeoutKeepsTheTransaction(t *testing.T) {
+	eachRowUser(t, func(t *testing.T, _ txlock.Dialect, fresh func() rowUser) {
+		u, opts := fresh(), rowOptions{sqlxlock.Timeout(time.Hour)}
+		u.ExpectBegin()
+		txlocktest.ExpectForUpdate(u.Sqlmock, jobsQuery, opts...).WillTimeOut()
+		u.ExpectRollback()
+		_, err := u.find(strengths[0], opts)
+		require.ErrorIs(t, err, txlock.ErrTimeout)
+		require.NotErrorIs(t, err, txlock.ErrTxAborted)
+		require.NoError(t, u.ExpectationsWereMet())
+	})
+}
+
+func TestClaimWithAJoinIsExpectedOnce(t *testing.T) {
+	const query = "SELECT id FROM jobs JOIN owners ON true"
+	for name, dialect := range map[string]txlock.Dialect{"pgx": txlock.Postgres, "mysql": txlock.MySQL} {
+		pool, mock, err := txlocktest.New(dialect)
+		require.NoError(t, err)
+		defer pool.Close()
+		txlocktest.ExpectClaim(mock, query).WillReturnRows(twoJobs())
+		mock.ExpectQuery("SELECT").WillReturnRows(sqlmock.NewRows([]string{"n"}).AddRow(7)) // A second run would match this.
+		mock.ExpectCommit()
+		n, err := sqlxlock.Claim(t.Context(), sqlx.NewDb(pool, name), sqlxlock.Query{SQL: query}, func(tx *sqlx.Tx, _ []int) error {
+			return tx.Get(new(int), "SELECT 7")
+		})
+		require.NoError(t, err)
+		require.Equal(t, 2, n)
+		require.NoError(t, mock.ExpectationsWereMet())
+	}
+}
+
+func TestRowExpectationServesPrepareStmtOnABareMock(t *testing.T) {
+	pool, mock, err := sqlmock.New()
+	require.NoError(t, err)
+	defer pool.Close()
+	db, err := gorm.Open(mockDialector(txlock.Postgres, pool, mock), &gorm.Config{PrepareStmt: true, Logger: logger.Discard})
+	require.NoError(t, err)
+	txlocktest.ExpectClaim(mock, `FROM "jobs"`).WillReturnRows(twoJobs())
+	mock.ExpectCommit()
+	n, err := gormlock.Claim(db.Table("jobs").Select("id"), 2, func(*gorm.DB, []int) error { return nil })
+	require.NoError(t, err)
+	require.Equal(t, 2, n)
+	require.NoError(t, mock.ExpectationsWereMet())
+}
+
+func TestFakeSeesTimeoutAndFreshAsAPlainLock(t *testing.T) {
+	const query = "SELECT id FROM jobs JOIN owners ON true"
+	for name, dialect := range map[string]txlock.Dialect{"pgx": txlock.Postgres, "mysql": txlock.MySQL} {
+		pool, mock, _, err := txlocktest.Fake(dialect)
+		require.NoError(t, err)
+		defer pool.Close()
+		mock.ExpectBegin()
+		mock.ExpectQuery("^" + query + " FOR UPDATE$").WillReturnRows(twoJobs())
+		mock.ExpectCommit()
+		tx := sqlx.NewDb(pool, name).MustBegin()
+		var ids []int
+		require.NoError(t, sqlxlock.Select(t.Context(), tx, &ids, sqlxlock.ForUpdate(sqlxlock.Timeout(time.Second), sqlxlock.Fresh), query))
+		require.Equal(t, []int{2, 5}, ids)
+		require.NoError(t, errors.Join(tx.Commit(), mock.ExpectationsWereMet()))
+	}
 }
