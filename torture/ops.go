@@ -169,7 +169,12 @@ func (c caller) xact(ctx context.Context, o *op, timeout txlock.Timeout) error {
 	}
 	return c.inTx(ctx, level, func(tx transaction) error {
 		if c.Sabotage != noLock {
-			if err := tx.lock(ctx, o.keys(), mode, timeout); err != nil {
+			err := tx.lock(ctx, o.keys(), mode, timeout)
+			if errors.Is(err, txlock.ErrNotAcquired) && !errors.Is(err, txlock.ErrTxAborted) {
+				// Losing the race must have left the transaction fit for another try.
+				err = tx.lock(ctx, o.keys(), mode, timeout)
+			}
+			if err != nil {
 				return err
 			}
 		}

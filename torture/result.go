@@ -37,7 +37,7 @@ type result struct {
 	acknowledged   map[kind]int
 	libraries      map[library]int // the acknowledged operations again
 	fullSemaphores int             // times that a semaphore got its last holder
-	unprotected    int             // operations that a failover kept out of the checks
+	unprotected    int             // acknowledged operations that a failover kept out of the checks
 	fellShort      bool            // time ran out before the plan was met
 	faults         map[fault]int
 	refused        int
@@ -65,7 +65,7 @@ func (r *result) print(out io.Writer) {
 	fmt.Fprintf(out, "  semaphores    full %d times\n", r.fullSemaphores)
 	fmt.Fprintf(out, "  others        %d failed; %d of unknown outcome, of which %d had committed\n", r.refused, r.unknown, r.recovered)
 	if r.unprotected > 0 {
-		fmt.Fprintf(out, "  not judged    %d that only read during a failover\n", r.unprotected)
+		fmt.Fprintf(out, "  not judged    %d of the acknowledged, which only read during a failover\n", r.unprotected)
 	}
 	fmt.Fprintf(out, "  faults        %s\n", tally(r.faults))
 	fmt.Fprintf(out, "  violations    %s\n", tally(r.broken()))

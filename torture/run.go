@@ -93,7 +93,12 @@ func (r *run) torture(ctx context.Context) (*result, error) {
 		return nil, err
 	}
 	history := r.engine.failover.protected(slices.Collect(maps.Values(r.history)), r.failovers)
-	r.result.unprotected = len(r.history) - len(history)
+	r.result.unprotected = sum(r.result.acknowledged)
+	for _, o := range history {
+		if o.Outcome == acknowledged {
+			r.result.unprotected--
+		}
+	}
 	r.result.judge(history, stored)
 	return &r.result, nil
 }
