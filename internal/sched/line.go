@@ -35,10 +35,11 @@ type line struct {
 	turns   int          // more than 1 only for readers
 	overCap list.List    // readers past their MaxWaiters, who stay unless the key proves busy
 
-	asker       *Ticket   // the last to get the turn, while it has it
-	blocked     *Ticket   // it has the turn, and the server said that the key is busy
-	readersPass bool      // the server's last answer admitted a reader
-	lastBusy    time.Time // when the key was last known to be taken
+	asker       *Ticket       // the last to get the turn, while it has it
+	blocked     *Ticket       // it has the turn, and the server said that the key is busy
+	readersPass bool          // the server's last answer admitted a reader
+	busyUntil   time.Time     // when the key was last known to be taken, or when a wait for it is due to end
+	answered    chan struct{} // closed at the server's next answer; nil if nobody waits for that
 
 	holders, jobs holders // in this process; jobs are among the holders
 }
@@ -78,7 +79,13 @@ const recently = time.Second
 // contended reports whether t is known to be kept from the key by a holder, and
 // not by an outage.
 func (l *line) contended(t *Ticket) bool {
-	return l.holders.exclude(t) || l.blocked != nil || time.Since(l.lastBusy) < recently
+	return l.holders.exclude(t) || l.holders.shared > 0 && l.writers > 0 || time.Since(l.busyUntil) < recently
+}
+
+func (l *line) noteBusy(until time.Time) {
+	if until.After(l.busyUntil) {
+		l.busyUntil = until
+	}
 }
 
 // enter makes t a member of l.
@@ -101,7 +108,10 @@ func (l *line) enqueue(t *Ticket) {
 	}
 	if t.senior {
 		for e := t.queue.Front(); e != nil; e = e.Next() {
-			if t.number < ticketAt(e).number {
+			if behind := ticketAt(e); t.number < behind.number {
+				if !behind.connected {
+					t.s.dropPermit(behind) // Only the first of a queue needs one.
+				}
 				t.place = t.queue.InsertBefore(t, e)
 				return
 			}
@@ -126,7 +136,10 @@ func (l *line) stepBack(t *Ticket) {
 		l.asker = nil
 	}
 	if l.blocked == t {
-		l.blocked, l.lastBusy = nil, time.Now()
+		l.blocked = nil
+		if now := time.Now(); now.Before(l.busyUntil) {
+			l.busyUntil = now
+		}
 	}
 }
 
@@ -181,28 +194,48 @@ func (s *Scheduler) next(l *line) *Ticket {
 		}
 	}
 	slices.SortFunc(heads, func(a, b *Ticket) int { return cmp.Compare(a.number, b.number) })
-	for i, t := range heads {
+	// A caller that could not use a permit now must not keep one from other keys.
+	open, poolFull := true, false
+	for _, t := range heads {
+		open = open && s.mayAsk(l, t)
 		switch {
-		case s.limit > 0 && l.jobs.exclude(t):
-			// At the server it could take the connection that the job needs.
-			for _, behind := range heads[i:] {
-				if !behind.connected {
-					s.dropPermit(behind)
-				}
-			}
-			return nil
-		case l.turns > 0 && (!t.Shared || !l.readersPass):
-			return nil
-		case s.requestPermit(t):
+		case t.connected && open:
 			return t
+		case t.connected:
+		case open && !poolFull:
+			if s.requestPermit(t) {
+				return t
+			}
+			// Only a job can lack room that a later caller has.
+			poolFull = t.Kind != Job
+		case !s.keepsPermit(l, t):
+			s.dropPermit(t)
 		}
 	}
 	return nil
 }
 
+// mayAsk reports whether t could have the turn, if it were first and had a permit.
+func (s *Scheduler) mayAsk(l *line, t *Ticket) bool {
+	return !s.waitsForJob(l, t) && (l.turns == 0 || t.Shared && l.readersPass)
+}
+
+// waitsForJob reports whether a job in this process keeps t from l's key. Then t
+// stays away from the server, where it could take the connection that the job needs.
+func (s *Scheduler) waitsForJob(l *line, t *Ticket) bool { return s.limit > 0 && l.jobs.exclude(t) }
+
+// keepsPermit reports whether t is a job that was passed for lack of room. It
+// goes on waiting for a permit, and keeps one until the turn is free. Otherwise
+// it would need both to come free at the same moment, which may never happen.
+func (s *Scheduler) keepsPermit(l *line, t *Ticket) bool {
+	return t.Kind == Job && l.asker != nil && t.number < l.asker.number && !s.waitsForJob(l, t)
+}
+
 // foundBusy notes that the server refused l's key.
 func (s *Scheduler) foundBusy(l *line) {
-	l.readersPass, l.lastBusy = false, time.Now()
+	l.readersPass = false
+	l.noteBusy(time.Now())
+	l.announceAnswer()
 	for l.overCap.Len() > 0 {
 		t := ticketAt(l.overCap.Front())
 		l.overCap.Remove(t.overCap)
@@ -213,6 +246,13 @@ func (s *Scheduler) foundBusy(l *line) {
 
 func (t *Ticket) tooManyWaiters() *lock.Failure {
 	return &lock.Failure{Outcome: lock.Busy, Reason: fmt.Sprintf("%d callers are waiting for it already, the most that MaxWaiters allows", t.MaxWaiters)}
+}
+
+func (l *line) announceAnswer() {
+	if l.answered != nil {
+		close(l.answered)
+		l.answered = nil
+	}
 }
 
 // wakePoller cuts short the current or next pause of the caller that polls.

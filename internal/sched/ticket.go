@@ -3,7 +3,6 @@ package sched
 import (
 	"container/list"
 	"context"
-	"math/rand/v2"
 	"sync/atomic"
 	"time"
 
@@ -43,7 +42,8 @@ type Ticket struct {
 	SameDatabase func(context.Context, driver.Tx) bool
 
 	s      *Scheduler
-	outer  *Ticket // the call that this one runs inside, on any pool
+	caller context.Context //nolint:containedctx // A ticket lasts for one call.
+	outer  *Ticket         // the call that this one runs inside, on any pool
 	number uint64
 	wake   chan struct{}
 	left   atomic.Bool
@@ -65,6 +65,7 @@ type Ticket struct {
 	waitsInside  int // calls inside it that are waiting
 	jobsInside   int
 
+	joinedAt  time.Time
 	grantedAt time.Time // zero until it holds its keys
 	firstBusy time.Time
 	slice     time.Duration // of the latest wait at the server
@@ -92,7 +93,7 @@ func (t *Ticket) signal() {
 // Join returns a caller's ticket, which it must [Ticket.Leave], or refuses it.
 // ctx shows which calls it runs inside.
 func (s *Scheduler) Join(ctx context.Context, c Call) (*Ticket, error) {
-	t := &Ticket{Call: c, s: s, outer: innermost(ctx), wake: make(chan struct{}, 1), maxSlice: longestSlice}
+	t := &Ticket{Call: c, s: s, caller: ctx, joinedAt: time.Now(), outer: innermost(ctx), wake: make(chan struct{}, 1), maxSlice: longestSlice}
 	t.outer.noteWait(1)
 	s.mu.Lock()
 	s.limit, t.number = s.pool.Limit(), s.number()
@@ -155,168 +156,6 @@ func (s *Scheduler) checkLine(l *line, t *Ticket) *lock.Failure {
 	return nil
 }
 
-// Wait returns once t may take a connection and ask the server.
-func (t *Ticket) Wait(ctx context.Context) error {
-	for {
-		t.s.mu.Lock()
-		refusal, ready := t.refusal, t.hasTurn || t.line == nil && t.hasPermit
-		select {
-		case <-t.wake: // It has just been answered, and would cut the next pause short.
-		default:
-		}
-		t.s.mu.Unlock()
-		switch {
-		case refusal != nil:
-			return refusal
-		case ready:
-			return nil
-		}
-		select {
-		case <-t.wake:
-		case <-ctx.Done():
-			return t.Interrupted(ctx)
-		}
-	}
-}
-
-// Interrupted returns the failure of a wait in the process, for the turn or for
-// a connection, that ctx ended. It says whether a holder was to blame.
-func (t *Ticket) Interrupted(ctx context.Context) error {
-	if lock.Canceled(ctx) {
-		return &lock.Failure{Err: ctx.Err()}
-	}
-	t.s.mu.Lock()
-	defer t.s.mu.Unlock()
-	f := &lock.Failure{Outcome: lock.TimedOut, Unavailable: true}
-	switch {
-	case t.line != nil && t.line.contended(t):
-		f.Unavailable, f.Reason = false, "timed out waiting for the lock in this process's queue"
-	case t.line != nil && !t.hasTurn && t.line.turns > 0:
-		f.Reason = "timed out in this process's queue, behind a call that the pool or the server has not answered"
-	default:
-		f.Reason = "timed out waiting for the pool to free or open a connection"
-	}
-	return f
-}
-
-const (
-	// The usual first slice outlasts PostgreSQL's deadlock_timeout, so that the
-	// server still finds cycles. Slices double, since each new one starts at the
-	// back of the server's queue.
-	firstSlice, longestSlice = 2 * time.Second, 32 * time.Second
-	// shortSlice is the first slice on a full pool, and the longest pause
-	// between two polls.
-	shortSlice = 50 * time.Millisecond
-)
-
-// Busy implements [lock.Pacer].
-func (t *Ticket) Busy(ctx context.Context, i int) time.Time {
-	s := t.s
-	full := t.Kind != Lease && s.pool.Limit() > 0 && s.pool.InUse() >= s.pool.Limit()
-	s.mu.Lock()
-	defer s.unlock()
-	now := time.Now()
-	if t.firstBusy.IsZero() {
-		t.firstBusy = now
-	}
-	// No statement waits for whichever slot or lease comes free.
-	t.polling = t.Limit > 1 || t.Kind == Lease || now.Before(t.pollUntil)
-	end := now
-	if !t.polling {
-		if t.slice = min(max(2*t.slice, shortSlice), t.maxSlice); !full {
-			t.slice = max(t.slice, firstSlice)
-		}
-		end = now.Add(t.slice)
-	}
-	if t.line.key != t.key(i) && !t.changeLine(ctx, i, end) {
-		return now
-	}
-	l := t.line
-	s.foundBusy(l)
-	if l.blocked != nil && l.blocked != t || s.limit > 0 && l.jobs.exclude(t) {
-		t.slice = 0
-		return now
-	}
-	l.blocked = t
-	return end
-}
-
-// changeLine moves t to the line of its i-th key, and reports whether it got the
-// turn there by end. It keeps its connection for that only if it holds earlier
-// keys and has waited once already: otherwise two busy keys could each send it to
-// the other's line for ever.
-func (t *Ticket) changeLine(ctx context.Context, i int, end time.Time) bool {
-	s, l := t.s, t.s.line(t.key(i))
-	s.advance(t.exit())
-	if l.members > 0 && (i == 0 || !t.moved) {
-		t.senior, t.moved, t.slice = t.moved, true, 0
-		if !t.senior {
-			t.number = s.number()
-		}
-		l.enter(t)
-		return false
-	}
-	t.connected = true
-	l.enter(t)
-	s.advance(l)
-	s.unlock()
-	ctx, cancel := context.WithDeadline(ctx, end)
-	defer cancel()
-	err := t.Wait(ctx)
-	s.mu.Lock()
-	t.connected = false
-	return err == nil
-}
-
-// Again reports whether a wait at the server that failed with err was only cut
-// short by [Ticket.Busy].
-func (t *Ticket) Again(err error) bool {
-	f := lock.FailureOf(err)
-	switch {
-	case f == nil || t.firstBusy.IsZero():
-		return false
-	case f.Dirty && f.Outcome == lock.Failed && t.slice > firstSlice && t.maxSlice == longestSlice:
-		// The slice may have outgrown the driver's read timeout.
-		t.maxSlice = t.slice / 2
-		return true
-	}
-	return f.Outcome == lock.TimedOut && !f.Dirty && (f.SessionLimit == 0 || time.Since(t.firstBusy) < f.SessionLimit)
-}
-
-// Yield follows a wait that was cut short, once the connection is released. t
-// is first in its line again, and must [Ticket.Wait].
-func (t *Ticket) Yield(ctx context.Context) { t.YieldFor(ctx, shortSlice) }
-
-// YieldFor is [Ticket.Yield] with the longest pause between two polls. A release
-// in this process ends the pause.
-func (t *Ticket) YieldFor(ctx context.Context, pause time.Duration) {
-	s := t.s
-	// The holder may need the connection, so it gets as long as this wait had.
-	if !t.polling && s.pool.Limit() > 0 && s.pool.InUse()+1 >= s.pool.Limit() {
-		t.pollUntil = time.Now().Add(t.slice)
-	}
-	s.mu.Lock()
-	defer s.unlock()
-	s.dropPermit(t)
-	l := t.line
-	if t.polling && l.blocked == t {
-		s.unlock()
-		timer := time.NewTimer(pause - rand.N(pause/2+1)) // so that rivals fall out of step
-		select {
-		case <-timer.C:
-		case <-t.wake:
-		case <-ctx.Done():
-		}
-		timer.Stop()
-		s.mu.Lock()
-	}
-	if l = t.line; l != nil {
-		l.stepBack(t)
-		l.enqueue(t)
-		s.advance(l)
-	}
-}
-
 // Granted says that the server has given t its keys. The next caller gets the turn.
 func (t *Ticket) Granted() {
 	t.outer.noteWait(-1)
@@ -327,8 +166,9 @@ func (t *Ticket) Granted() {
 	waitedIn := t.exit()
 	if waitedIn != nil {
 		waitedIn.readersPass = t.Shared
+		waitedIn.announceAnswer()
 		if t.Kind == Lease {
-			waitedIn.lastBusy = t.grantedAt
+			waitedIn.noteBusy(t.grantedAt)
 		}
 	}
 	t.noteHold(1)
@@ -344,7 +184,7 @@ func (t *Ticket) noteHold(n int) {
 		l := t.s.line(t.key(i))
 		if n < 0 && l.members > 0 {
 			if l.holders.exclusive+l.holders.shared >= t.limit() && !t.Shared {
-				l.lastBusy = time.Now()
+				l.noteBusy(time.Now())
 			}
 			// After a long hold, other processes' pollers get an even chance at a slot.
 			if t.Limit <= 1 || time.Since(t.grantedAt) < shortSlice {
