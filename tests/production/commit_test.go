@@ -89,7 +89,7 @@ func TestStatementsAfterAFullLockTableDoNotAutocommit(t *testing.T) {
 	d := withTables(t, private(t, testdb.MariaDB))
 	witness := d.Witness(t)
 	run(t, witness, "CREATE TABLE pages (id int PRIMARY KEY, filler varbinary(7000))",
-		"INSERT INTO pages SELECT seq, REPEAT('x', 7000) FROM seq_1_to_1000",
+		"INSERT INTO pages SELECT seq, REPEAT('x', 7000) FROM seq_2_to_600_step_2",
 		"CREATE TABLE log (id int AUTO_INCREMENT PRIMARY KEY, filler varbinary(7000))")
 
 	err := txlock.New(wrapped(t, d)).Transact(t.Context(), key, func(ctx context.Context, tx *sql.Tx) error {
@@ -98,10 +98,11 @@ func TestStatementsAfterAFullLockTableDoNotAutocommit(t *testing.T) {
 		// they fill it, an insert that needs a new page fails.
 		var err error
 		for readers := 0; err == nil; readers++ {
-			require.Less(t, readers, 200)
+			require.Less(t, readers, 400)
 			reader := begin(t, witness, sql.LevelDefault)
 			defer reader.Rollback()
-			run(t, reader, "SELECT count(filler) FROM pages LOCK IN SHARE MODE")
+			// Each page gets two locks: one for its rows, and one for the gaps between them.
+			run(t, reader, "SELECT count(id) FROM seq_1_to_600 LEFT JOIN pages ON id = seq LOCK IN SHARE MODE")
 			_, err = tx.Exec("INSERT INTO log (filler) SELECT REPEAT('x', 7000) FROM seq_1_to_3")
 		}
 		require.ErrorIs(t, err, &mysql.MySQLError{Number: 1206})

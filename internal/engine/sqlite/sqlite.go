@@ -3,6 +3,7 @@ package sqlite
 
 import (
 	"context"
+	"errors"
 	"math/rand/v2"
 	"reflect"
 	"strconv"
@@ -23,10 +24,11 @@ func (Engine) Shares() bool { return false }
 func (Engine) HasKeys() bool { return false }
 
 const (
-	codeError        = 1
-	codeBusy         = 5
-	codeLocked       = 6
-	codeBusySnapshot = 517
+	codeError             = 1
+	codeBusy              = 5
+	codeLocked            = 6
+	codeLockedSharedCache = 262
+	codeBusySnapshot      = 517
 )
 
 func isDriversError(path, name string) bool {
@@ -62,6 +64,8 @@ const staleReason = "this transaction read the database before it asked for the 
 // Classify explains an error of a SQLite driver.
 func (Engine) Classify(err error) *lock.Failure {
 	switch code := Code(err); {
+	case errors.Is(err, errSharedCacheBusy):
+		return &lock.Failure{Outcome: lock.TimedOut, Err: err}
 	case code == 0:
 		return nil
 	case code == codeBusySnapshot:
@@ -113,8 +117,9 @@ func Lock(ctx context.Context, tx driver.Querier, req lock.Request) error {
 	return poll(ctx, req, func() *lock.Failure {
 		f := try(steady, tx, req, timeout)
 		// A reader's wait is futile: it blocks the holder's commit, or is made
-		// stale by it.
-		if metHolder(f) && !unread && !req.Spent() {
+		// stale by it. A shared cache has no snapshots, and hasReadSQL fails there
+		// during anybody's transaction.
+		if metHolder(f) && !unread && !req.Spent() && !inSharedCache(f.Err) {
 			if _, err := tx.Exec(steady, hasReadSQL); Code(err)&0xff == codeLocked {
 				return &lock.Failure{Outcome: lock.Stale, Reason: staleReason, Err: f.Err}
 			}
@@ -130,7 +135,12 @@ func Lock(ctx context.Context, tx driver.Querier, req lock.Request) error {
 func Begin(ctx context.Context, conn driver.Querier, req lock.Request, begin func() error) error {
 	dirty, err := withBusyTimeout(context.WithoutCancel(ctx), conn, 0, func() error {
 		return poll(ctx, req, func() *lock.Failure {
-			if err := begin(); err != nil {
+			// begin itself could not be stopped from waiting for a shared cache.
+			err := probe(ctx, conn)
+			if err == nil {
+				err = begin()
+			}
+			if err != nil {
 				return failure(err)
 			}
 			return nil
@@ -201,7 +211,7 @@ func try(ctx context.Context, tx driver.Querier, req lock.Request, timeout int) 
 	if timeout != 0 {
 		query = setTimeoutSQL + "0; " + writeLockSQL + "; " + restore
 	}
-	_, err := tx.Exec(ctx, query)
+	err := execWithoutWaiting(ctx, tx, query)
 	if err == nil {
 		return nil
 	}
@@ -209,6 +219,10 @@ func try(ctx context.Context, tx driver.Querier, req lock.Request, timeout int) 
 		if _, err := tx.Exec(ctx, restore); err != nil {
 			return &lock.Failure{Dirty: true, Err: err}
 		}
+	}
+	// A wrapping driver may have turned the end of the wait into an interrupt.
+	if errors.Is(err, errSharedCacheBusy) && RolledBack(ctx, tx) {
+		return &lock.Failure{Aborted: true, Reason: "the driver interrupted the lock's statement"}
 	}
 	return failure(err)
 }
