@@ -132,10 +132,10 @@ func (p *parser) alias(ns nodes, i int) (token, int) {
 
 // bare returns the name in t, without its dot or quotes.
 func (t token) bare() string {
-	switch {
-	case t.kind == member:
+	switch t.kind {
+	case member:
 		return t.text[1:]
-	case t.kind == quoted, t.kind == literal:
+	case quoted, literal:
 		quote := t.text[len(t.text)-1:]
 		return strings.ReplaceAll(t.text[1:len(t.text)-1], quote+quote, quote)
 	}

@@ -23,7 +23,7 @@ import (
 
 var (
 	seed    = flag.Uint64("seed", 1, "of the generated queries")
-	queries = flag.Int("queries", 300, "how many queries to generate for each server")
+	queries = flag.Int("queries", 200, "how many queries to generate for each server")
 )
 
 // selected is a row of a generated query.

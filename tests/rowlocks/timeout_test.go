@@ -9,6 +9,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/jmoiron/sqlx"
 	"github.com/stretchr/testify/require"
 	"golang.org/x/sync/errgroup"
 	"gorm.io/gorm"
@@ -17,6 +18,7 @@ import (
 	"github.com/txlock/txlock"
 	"github.com/txlock/txlock/gormlock"
 	"github.com/txlock/txlock/internal/lock"
+	"github.com/txlock/txlock/sqlxlock"
 	"github.com/txlock/txlock/tests/testdb"
 )
 
@@ -253,5 +255,29 @@ func TestTimeoutServesEveryReadOfGORM(t *testing.T) {
 		for name, read := range reads {
 			require.NoError(t, read(tx.Model(&Job{}).Scopes(gormlock.ForShare(gormlock.Timeout(time.Minute)))), name)
 		}
+	})
+}
+
+// With NOWAIT, MySQL would report the rows that it had counted so far.
+func TestTimeoutNeverEndsACountEarly(t *testing.T) {
+	eachSite(t, testdb.MySQLs, threeJobs, func(t *testing.T, s site) {
+		s.holdSecond(t)
+		tx := s.sqlx.MustBegin()
+		defer tx.Rollback()
+		requireTimeout(t, sqlxlock.Get(patient(t), tx, new(int), sqlxlock.ForUpdate(sqlxlock.Timeout(brief)), "SELECT count(*) FROM jobs"))
+	})
+}
+
+func TestOptionsServeTransactAndAnUnknownDriver(t *testing.T) {
+	eachSite(t, append(servers, testdb.SQLiteModernc), threeJobs, func(t *testing.T, s site) {
+		wanted := sqlxlock.ForUpdate(sqlxlock.Timeout(time.Minute), sqlxlock.Fresh)
+		locker := sqlxlock.New(sqlx.NewDb(s.sqlx.DB, "traced").Unsafe())
+		require.NoError(t, locker.Transact(t.Context(), txlock.ID(1), func(ctx context.Context, tx *sqlx.Tx) error {
+			var job found
+			require.NoError(t, sqlxlock.Get(ctx, tx, &job, wanted, "SELECT * FROM jobs WHERE id = 2"), "Unsafe allows the other columns")
+			require.Equal(t, 2, job.ID)
+			require.Same(t, sql.ErrNoRows, sqlxlock.Get(ctx, tx, &job, wanted, "SELECT * FROM jobs WHERE id = 9"))
+			return nil
+		}))
 	})
 }
