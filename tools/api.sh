@@ -6,6 +6,7 @@
 # Both commands fail on an incompatible change. Given an addition, check fails
 # and record brings the snapshot up to date.
 set -euo pipefail
+shopt -s nullglob
 command=$1 apidiff=$2
 shift 2
 api=$PWD/api

@@ -18,6 +18,10 @@ func newSQLite(t testing.TB, target Target) *Database {
 		t.Skip("the build tag othersqlite chooses which SQLite drivers are linked")
 	}
 	patient := "?_pragma=busy_timeout(60000)"
+	if target == SQLiteNcruces {
+		// By default its BEGIN takes the write lock, and so would leave nothing to test.
+		patient += "&_txlock=deferred"
+	}
 	if target == SQLiteMattn {
 		if !cgoEnabled {
 			skip(t, "mattn/go-sqlite3 needs cgo")
