@@ -78,7 +78,10 @@ func (s *Store) acquire(ctx context.Context, name string, key txlock.Key, terms 
 	c.Name = strings.ReplaceAll(strings.ToValidUTF8(key.String(), "?"), "\x00", "?")
 	c.TTL, c.Period = terms.ttl, period
 
-	g := grant{call: txlock.Call{Name: name, Keys: []txlock.Key{key}}, tracer: terms.tracer}
+	g := grant{tracer: terms.tracer}
+	if terms.tracer != nil || terms.observer != nil {
+		g.call = txlock.Call{Name: name, Keys: []txlock.Key{key}}
+	}
 	endTrace := func(txlock.Event) {}
 	if g.tracer != nil {
 		endTrace = g.tracer.StartWait(ctx, g.call)

@@ -5,6 +5,7 @@ import (
 	"context"
 	"database/sql/driver"
 
+	"github.com/txlock/txlock/internal/engine/mysql"
 	"github.com/txlock/txlock/internal/lock"
 )
 
@@ -15,9 +16,10 @@ type conn struct {
 	pool          *connector
 	plainPostgres bool // inner is pgx or lib/pq itself, with no wrapper between
 
-	inTx               bool // between BeginTx and the end of that transaction
-	tx                 *tx  // the open transaction, if it needs following
-	nextRepeatableRead bool // SET TRANSACTION chose a level that the session does not show
+	inTx               bool           // between BeginTx and the end of that transaction
+	tx                 *tx            // the open transaction, if it needs following
+	nextRepeatableRead bool           // SET TRANSACTION chose a level that the session does not show
+	settings           mysql.Settings // what the session's variables mean for a snapshot
 	closed             bool
 	closeErr           error
 }

@@ -94,6 +94,7 @@ func (c *conn) ran(query string, err error) {
 		return
 	}
 	if sqltext.SetsIsolation(query) {
+		c.settings = mysql.Settings{}
 		c.nextRepeatableRead = strings.Contains(strings.ToUpper(query), "REPEATABLE")
 		// The session's level no longer tells this transaction's.
 		if t != nil && t.named.Level == sql.LevelDefault {
@@ -104,7 +105,7 @@ func (c *conn) ran(query string, err error) {
 		t.named.HasRead = sqltext.MayOpenSnapshot(query)
 	}
 	if t != nil && !t.named.HasTouched {
-		t.named.HasTouched, t.named.Settings = t.named.HasRead || sqltext.MayTouchTable(query), new(mysql.Settings)
+		t.named.HasTouched, t.named.Settings = t.named.HasRead || sqltext.MayTouchTable(query), &c.settings
 	}
 }
 
