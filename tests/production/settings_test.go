@@ -79,19 +79,33 @@ func everyCall(t *testing.T, d *testdb.Database, s setting) {
 		require.True(t, w.Held(key))
 		return nil
 	}
+	requireRowLocked := func() {
+		_, err := witness.Exec(readCounter + " FOR UPDATE NOWAIT")
+		require.ErrorIs(t, txlock.Classify(err), txlock.ErrNotAcquired)
+	}
+	transact := func(opts ...txlock.TransactOption) error {
+		before := w.Int(readCounter)
+		err := locker.TransactAll(ctx, []txlock.Key{key, otherKey}, func(ctx context.Context, tx *sql.Tx) error {
+			return errors.Join(held(ctx), increment(ctx, tx))
+		}, opts...)
+		if err == nil {
+			require.Equal(t, before+1, w.Int(readCounter))
+		}
+		return err
+	}
 	calls := []struct {
 		name string
 		call func() error
 	}{
-		{"Transact", func() error {
-			before := w.Int(readCounter)
-			err := locker.TransactAll(ctx, []txlock.Key{key, otherKey}, func(ctx context.Context, tx *sql.Tx) error {
-				return errors.Join(held(ctx), increment(ctx, tx))
-			})
-			if err == nil {
-				require.Equal(t, before+1, w.Int(readCounter))
-			}
-			return err
+		{"Transact", func() error { return transact() }},
+		{"Direct", func() error { return transact(txlock.Direct) }},
+		{"rows", func() error {
+			tx, err := sqlx.NewDb(db, d.Driver).Beginx()
+			require.NoError(t, err)
+			defer tx.Rollback()
+			err = sqlxlock.Get(ctx, tx, new(int), sqlxlock.ForUpdate(sqlxlock.Timeout(long), sqlxlock.Fresh), readCounter)
+			requireRowLocked()
+			return errors.Join(err, tx.Commit())
 		}},
 		{"leases", func() error { return everyLeaseCall(t, db, witness) }},
 		{"Do", func() error { return locker.Do(ctx, key, held) }},
@@ -119,8 +133,7 @@ func everyCall(t *testing.T, d *testdb.Database, s setting) {
 		{"Claim", func() error {
 			query := sqlxlock.Query{SQL: "SELECT id FROM counter WHERE id = 1"}
 			_, err := sqlxlock.Claim(ctx, sqlx.NewDb(db, d.Driver), query, func(tx *sqlx.Tx, _ []int) error {
-				_, err := witness.Exec(readCounter + " FOR UPDATE NOWAIT")
-				require.Error(t, err)
+				requireRowLocked()
 				return increment(ctx, tx.Tx)
 			})
 			return err

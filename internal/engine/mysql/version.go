@@ -12,7 +12,7 @@ import (
 // comment with a later version than its own, and MariaDB also skips those for
 // MySQL 5.7 and later.
 const (
-	hasSeveralLocks = "(0 /*!50705 + 1 */ /*M!100002 + 1 */)"
+	hasSeveralLocks = "(0 /*!50705 + 1 */ /*M!100102 + 1 */)"
 	hasSkipLocked   = "(0 /*!80001 + 1 */ /*M!100600 + 1 */)"
 	hasNoWait       = "(0 /*!80001 + 1 */ /*M!100300 + 1 */)"
 )
