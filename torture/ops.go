@@ -25,15 +25,19 @@ var mix = []kind{
 
 func pick[T any](random *rand.Rand, from ...T) T { return from[random.IntN(len(from))] }
 
+// chooseTimeout returns one that is mostly short, so that a stuck key stops few.
+func (c caller) chooseTimeout() txlock.Timeout {
+	if c.random.IntN(50) == 0 {
+		return txlock.Forever
+	}
+	return txlock.Timeout(pick(c.random, 0, time.Millisecond, 5*time.Millisecond, 20*time.Millisecond, 50*time.Millisecond, 100*time.Millisecond))
+}
+
 // step runs one operation and reports it.
-func (c caller) step(k kind) error {
+func (c caller) step(k kind, timeout txlock.Timeout) error {
 	o := &op{ID: c.Number<<32 | c.count.Add(1), Kind: k, Keys: c.chooseKeys(k)}
 	ctx, cancel := c.context()
 	defer cancel()
-	timeout := txlock.Timeout(pick(c.random, 0, time.Millisecond, 5*time.Millisecond, 20*time.Millisecond, 20*time.Millisecond, 100*time.Millisecond))
-	if c.random.IntN(50) == 0 {
-		timeout = txlock.Forever
-	}
 
 	o.Call = now()
 	if k.writes() {

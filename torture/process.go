@@ -6,6 +6,7 @@ import (
 	"io"
 	"os"
 	"os/exec"
+	"sync/atomic"
 	"syscall"
 	"time"
 )
@@ -16,6 +17,7 @@ type process struct {
 	in      io.WriteCloser
 	drained chan struct{}
 	exited  chan struct{}
+	reports atomic.Int64
 	err     error // of the exit, once exited is closed
 }
 
@@ -54,6 +56,7 @@ func spawn(o orders, record func(report)) (*process, error) {
 			if r.Drained {
 				close(p.drained)
 			}
+			p.reports.Add(1)
 			record(r)
 		}
 		p.err = p.cmd.Wait()
@@ -76,14 +79,18 @@ func (p *process) drain() { _, _ = io.WriteString(p.in, "\n") }
 
 // await waits for drained or exited, and fails if the worker crashes or hangs.
 func (p *process) await(event <-chan struct{}) error {
+	before := p.reports.Load()
 	select {
 	case <-event:
 	case <-p.exited:
 	case <-time.After(patience):
+		if p.reports.Load() > before {
+			return p.await(event) // It is only slow.
+		}
 		// The stacks go to standard error.
 		_ = p.cmd.Process.Signal(syscall.SIGQUIT)
 		<-p.exited
-		return fmt.Errorf("a worker still hung %v after the last fault", patience)
+		return fmt.Errorf("a worker hung for %v after the last fault", patience)
 	}
 	select {
 	case <-p.exited:

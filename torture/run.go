@@ -87,20 +87,25 @@ func (r *run) torture(ctx context.Context) (*result, error) {
 		}
 	}
 	r.result.took, r.result.fellShort = time.Since(start), !r.planMet()
+	return r.verdict(ctx)
+}
 
+// verdict checks the history so far, between two rounds.
+func (r *run) verdict(ctx context.Context) (*result, error) {
 	stored, err := readTables(ctx, r.primary.admin)
 	if err != nil {
 		return nil, err
 	}
 	history := r.engine.failover.protected(slices.Collect(maps.Values(r.history)), r.failovers)
-	r.result.unprotected = sum(r.result.acknowledged)
+	verdict := r.result
+	verdict.violations, verdict.unprotected = slices.Clone(verdict.violations), sum(verdict.acknowledged)
 	for _, o := range history {
 		if o.Outcome == acknowledged {
-			r.result.unprotected--
+			verdict.unprotected--
 		}
 	}
-	r.result.judge(history, stored)
-	return &r.result, nil
+	verdict.judge(history, stored)
+	return &verdict, nil
 }
 
 func (r *run) planMet() bool {

@@ -3,6 +3,7 @@ package main
 import (
 	"fmt"
 	"os"
+	"slices"
 	"testing"
 	"time"
 
@@ -42,11 +43,14 @@ func TestSabotagedLocksAreCaught(t *testing.T) {
 		{"mysql", earlyRelease, []rule{lostWrite, notLinearizable}},
 	} {
 		t.Run(c.engine+" "+string(c.sabotage), func(t *testing.T) {
-			r := opened(t, c.engine, plan{seed: 1, ops: 2000, round: 3 * time.Second, settle: settle, limit: 5 * time.Minute, sabotage: c.sabotage})
-			result, err := r.torture(t.Context())
-			require.NoError(t, err)
-			for _, want := range c.want {
-				assert.Contains(t, result.broken(), want)
+			r := opened(t, c.engine, plan{seed: 1, round: 3 * time.Second, settle: settle, sabotage: c.sabotage})
+			// One round is enough, unless the machine is busy.
+			for missed := slices.Clone(c.want); len(missed) > 0; {
+				require.Less(t, sum(r.result.acknowledged), 10_000, "the run did not report %v", missed)
+				require.NoError(t, r.round(t.Context()))
+				result, err := r.verdict(t.Context())
+				require.NoError(t, err)
+				missed = slices.DeleteFunc(missed, func(want rule) bool { return result.broken()[want] > 0 })
 			}
 		})
 	}

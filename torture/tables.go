@@ -70,33 +70,24 @@ func finish(ctx context.Context, tx querier, c claim) error {
 	if err := tx.exec(ctx, "DELETE FROM jobs WHERE id = ?", c.Job); err != nil {
 		return err
 	}
-	if c.Successor != 0 {
-		if err := tx.exec(ctx, "INSERT INTO jobs VALUES (?)", c.Successor); err != nil {
-			return err
-		}
+	if err := tx.exec(ctx, "INSERT INTO jobs VALUES (?)", c.Successor); err != nil {
+		return err
 	}
 	return tx.exec(ctx, "INSERT INTO claims VALUES (?, ?, ?)", c.Op, c.Job, c.Successor)
 }
 
-// finalOp stands in the claims that readTables makes.
+// finalOp stands for the operation that would finish a job that is still open.
 const finalOp = 0
 
-// readTables completes the jobs that are still open, and reads everything.
 func readTables(ctx context.Context, db *sqlx.DB) (t tables, err error) {
-	db.SetMaxIdleConns(1)
-	defer db.SetMaxIdleConns(0)
-	admin := newSQLClient(db.DB, db.DriverName(), nil)
-	for n := 1; n > 0 && err == nil; {
-		n, err = admin.claim(ctx, func(tx querier, jobs []int64) (err error) {
-			for _, job := range jobs {
-				err = errors.Join(err, finish(ctx, tx, claim{Op: finalOp, Job: job}))
-			}
-			return err
-		})
-	}
-	err = errors.Join(err,
+	var open []int64
+	err = errors.Join(
+		db.SelectContext(ctx, &open, "SELECT id FROM jobs"),
 		db.SelectContext(ctx, &t.counters, "SELECT n FROM counters ORDER BY k"),
 		db.SelectContext(ctx, &t.journal, "SELECT op, k, seen, fence FROM journal"),
 		db.SelectContext(ctx, &t.claims, "SELECT op, job, successor FROM claims"))
+	for _, job := range open {
+		t.claims = append(t.claims, claim{Op: finalOp, Job: job})
+	}
 	return t, err
 }

@@ -17,6 +17,7 @@ import (
 	"github.com/go-sql-driver/mysql"
 	"go.uber.org/goleak"
 
+	"github.com/txlock/txlock"
 	"github.com/txlock/txlock/lease"
 )
 
@@ -43,7 +44,7 @@ const (
 	lossTimeout = 300 * time.Millisecond
 	leaseTTL    = 400 * time.Millisecond
 	// settle is the time for a broken connection's traces to go, and patience
-	// that for a worker to end.
+	// that for which a worker may be silent once the faults have ended.
 	settle   = 20 * time.Second
 	patience = time.Minute
 )
@@ -91,7 +92,7 @@ func (w *worker) run(in *bufio.Reader) (err error) {
 		c := w.caller(i)
 		all.Go(func() {
 			for working.Err() == nil {
-				_ = c.step(pick(c.random, w.Kinds...))
+				_ = c.step(pick(c.random, w.Kinds...), c.chooseTimeout())
 			}
 		})
 	}
@@ -123,7 +124,7 @@ func (w *worker) checkRecovery() {
 	c, end := w.caller(callers), time.Now().Add(w.Settle)
 	for _, k := range slices.Compact(slices.Clone(w.Kinds)) {
 		for tries := 1; ; tries++ {
-			err := c.step(k)
+			err := c.step(k, txlock.Timeout(2*time.Second))
 			if err == nil {
 				break
 			}
