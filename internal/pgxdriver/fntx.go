@@ -17,14 +17,20 @@ const templateKey = "txlock.template"
 // Once it has ended its statements fail, as the connection is somebody else's.
 type fnTx struct {
 	pgx.Tx
+	*fnState
 
 	savepoint bool
-	ended     *atomic.Bool
+}
+
+// fnState is what a transaction shares with its savepoints.
+type fnState struct {
+	ended        atomic.Bool
+	templateLent bool // to something whose statements do not go through fnTx
 }
 
 func newFnTx(conn *pgx.Conn) *fnTx {
 	template, _ := conn.PgConn().CustomData()[templateKey].(pgx.Tx)
-	return &fnTx{Tx: template, ended: new(atomic.Bool)}
+	return &fnTx{Tx: template, fnState: new(fnState)}
 }
 
 // RowsOpen reports whether rows or a batch occupy the connection.
@@ -34,18 +40,32 @@ func (t *fnTx) Commit(ctx context.Context) error { return t.end(ctx, "COMMIT", t
 
 func (t *fnTx) Rollback(ctx context.Context) error { return t.end(ctx, "ROLLBACK", t.Tx.Rollback) }
 
-func (t *fnTx) end(ctx context.Context, statement string, endSavepoint func(context.Context) error) error {
+func (t *fnTx) end(ctx context.Context, statement string, endInner func(context.Context) error) error {
 	if t.savepoint && !t.ended.Load() {
-		return endSavepoint(ctx)
+		return endInner(ctx)
 	}
 	if t.ended.Swap(true) {
 		return pgx.ErrTxClosed
+	}
+	if t.templateLent {
+		// Only ending the template stops its borrower. The next transaction makes another.
+		delete(t.Conn().PgConn().CustomData(), templateKey)
+		return endInner(ctx)
 	}
 	tag, err := t.Conn().Exec(ctx, statement)
 	if err == nil && tag.String() != statement {
 		return pgx.ErrTxCommitRollback
 	}
 	return err
+}
+
+// LargeObjects lends the template, since pgx builds them on no other pgx.Tx than its own.
+func (t *fnTx) LargeObjects() pgx.LargeObjects {
+	if t.ended.Load() {
+		return pgx.LargeObjects{} // Its methods panic, which beats running in somebody else's transaction.
+	}
+	t.templateLent = true
+	return t.Tx.LargeObjects()
 }
 
 func (t *fnTx) Begin(ctx context.Context) (pgx.Tx, error) {
@@ -56,7 +76,7 @@ func (t *fnTx) Begin(ctx context.Context) (pgx.Tx, error) {
 	if err != nil {
 		return nil, err
 	}
-	return &fnTx{inner, true, t.ended}, nil
+	return &fnTx{inner, t.fnState, true}, nil
 }
 
 func (t *fnTx) Exec(ctx context.Context, query string, args ...any) (pgconn.CommandTag, error) {

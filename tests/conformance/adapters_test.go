@@ -20,8 +20,10 @@ import (
 	"github.com/txlock/txlock"
 	"github.com/txlock/txlock/gormlock"
 	"github.com/txlock/txlock/internal/lock"
+	"github.com/txlock/txlock/lease"
 	"github.com/txlock/txlock/sqlxlock"
 	"github.com/txlock/txlock/tests/testdb"
+	"github.com/txlock/txlock/tests/wrapdriver"
 )
 
 // capabilities are the ways in which engines differ. docs/engines.md has the
@@ -55,9 +57,31 @@ func workload(full int, d *testdb.Database, firstAdapter bool) int {
 	return full / 10
 }
 
+// transaction is what the tests need of any driver's transaction.
+type transaction interface {
+	exec(ctx context.Context, statement string) error
+	scan(ctx context.Context, query string, dest any) error
+	forGuard() txlock.Tx
+	Commit() error
+	Rollback() error
+}
+
+type sqlTx struct{ txlock.Tx }
+
+func (tx sqlTx) exec(ctx context.Context, statement string) error {
+	_, err := tx.ExecContext(ctx, statement)
+	return err
+}
+
+func (tx sqlTx) scan(ctx context.Context, query string, dest any) error {
+	return tx.QueryRowContext(ctx, query).Scan(dest)
+}
+
+func (tx sqlTx) forGuard() txlock.Tx { return tx.Tx }
+
 // xact is an adapter's transaction with that adapter's locking calls.
 type xact struct {
-	txlock.Tx
+	transaction
 
 	with func(context.Context, txlock.Key, func() error, ...txlock.Option) error
 	lock func(context.Context, txlock.Key, ...txlock.Option) error
@@ -72,7 +96,7 @@ type longLocker interface {
 	Holders(context.Context, txlock.Key) ([]txlock.LockInfo, error)
 }
 
-type work = func(context.Context, txlock.Tx) error
+type work = func(context.Context, transaction) error
 
 // client is one adapter on one database.
 type client struct {
@@ -81,8 +105,10 @@ type client struct {
 
 	adapter  string
 	d        *testdb.Database
-	db       *sql.DB
-	wrapped  bool
+	db       *sql.DB // nil for native pgx
+	wrapped  bool    // in the middleware
+	inUse    func() int
+	leases   *lease.Store
 	witness  *testdb.Watcher
 	beginTx  func(context.Context, *sql.TxOptions) (xact, error)
 	transact func(context.Context, []txlock.Key, work, ...txlock.TransactOption) error
@@ -97,31 +123,60 @@ func (c *client) begin(t *testing.T) xact {
 	return tx
 }
 
-// The database/sql adapter has only the middleware to tell it the dialect, and
-// the others go without the middleware wherever it is optional.
-var adapters = []struct {
-	name    string
-	wrapped bool
-	attach  func(*testing.T, *client)
-}{{"sql", true, attachSQL}, {"sqlx", false, attachSqlx}, {"gorm", false, attachGORM}}
+// adapter is one way to reach a database.
+type adapter struct {
+	name   string
+	attach func(*testing.T, *client)
+}
 
-// conform runs test for every engine, driver and adapter, on a database with
-// the table counter, whose row 1 has n = 0.
+// adaptersOf returns the adapters that run on target. The database/sql adapter
+// has only the middleware to tell it the dialect, and the others go without the
+// middleware wherever it is optional.
+func adaptersOf(target testdb.Target) []adapter {
+	adapters := []adapter{
+		{"sql", func(t *testing.T, c *client) { attachSQL(c.open(t, true, false)) }},
+		{"sqlx", func(t *testing.T, c *client) { attachSqlx(c.open(t, false, false)) }},
+		{"gorm", func(t *testing.T, c *client) { attachGORM(t, c.open(t, false, false)) }},
+		{"wrapping-driver", func(t *testing.T, c *client) { attachSqlx(c.open(t, false, true)) }},
+	}
+	for _, mode := range execModes[target] {
+		adapters = append(adapters, adapter{"pgx-" + mode, func(t *testing.T, c *client) { attachPgx(t, c, mode) }})
+	}
+	return adapters
+}
+
+// open gives c a database/sql pool.
+func (c *client) open(t *testing.T, middleware, wrappingDriver bool) *client {
+	connector := wrapdriver.Connector(t, c.d.Driver, c.d.DSN)
+	if wrappingDriver {
+		connector = wrapdriver.Wrap(connector)
+	}
+	if c.wrapped = middleware || c.needsMiddleware; c.wrapped {
+		connector = txlock.Wrap(connector)
+	}
+	c.db = wrapdriver.Open(t, connector)
+	c.db.SetMaxIdleConns(16)
+	c.inUse = func() int { return c.db.Stats().InUse }
+	c.leases = lease.New(c.db)
+	return c
+}
+
+// conform runs test for every engine, driver, proxy and adapter, on a database
+// with the table counter, whose row 1 has n = 0.
 func conform(t *testing.T, test func(*testing.T, *client)) {
-	testdb.EachInParallel(t, testdb.All, func(t *testing.T, d *testdb.Database) {
-		for _, a := range adapters {
+	conformOn(t, slices.Concat(testdb.All, testdb.Pgpools), test)
+}
+
+func conformOn(t *testing.T, targets []testdb.Target, test func(*testing.T, *client)) {
+	testdb.EachInParallel(t, targets, func(t *testing.T, d *testdb.Database) {
+		pool := d.Witness(t)
+		d.Watch(t).Exec("CREATE TABLE counter (id int PRIMARY KEY, n int)", "INSERT INTO counter VALUES (1, 0)")
+		d.AwaitReplay(t)
+		for _, a := range adaptersOf(d.Target) {
 			t.Run(a.name, func(t *testing.T) {
 				c := &client{capabilities: engines[d.Dialect], adapter: a.name, d: d, witness: d.Watch(t)}
-				c.witness.Exec("DROP TABLE IF EXISTS counter", "CREATE TABLE counter (id int PRIMARY KEY, n int)", "INSERT INTO counter VALUES (1, 0)")
-				open := sql.Open
-				if c.wrapped = a.wrapped || c.needsMiddleware; c.wrapped {
-					open = txlock.Open
-				}
-				var err error
-				c.db, err = open(d.Driver, d.DSN)
-				require.NoError(t, err)
-				t.Cleanup(func() { _ = c.db.Close() })
-				c.db.SetMaxIdleConns(16)
+				c.witness.DB = pool
+				c.witness.Exec("UPDATE counter SET n = 0")
 				a.attach(t, c)
 				test(t, c)
 			})
@@ -137,7 +192,7 @@ func plainXact[T txlock.Tx, H any](tx T, handle H,
 	all func(context.Context, H, []txlock.Key, ...txlock.Option) error,
 ) xact {
 	return xact{
-		Tx: tx,
+		transaction: sqlTx{tx},
 		with: func(ctx context.Context, key txlock.Key, fn func() error, opts ...txlock.Option) error {
 			return with(ctx, tx, key, func(T) error { return fn() }, opts...)
 		},
@@ -153,7 +208,7 @@ func plainXact[T txlock.Tx, H any](tx T, handle H,
 	}
 }
 
-func attachSQL(_ *testing.T, c *client) {
+func attachSQL(c *client) {
 	locker := txlock.New(c.db)
 	c.longLocker = locker
 	c.beginTx = func(ctx context.Context, opts *sql.TxOptions) (xact, error) {
@@ -161,11 +216,11 @@ func attachSQL(_ *testing.T, c *client) {
 		return plainXact(tx, txlock.Tx(tx), txlock.WithXactLockContext, txlock.XactLock, txlock.TryXactLock, txlock.XactLockAll), err
 	}
 	c.transact = func(ctx context.Context, keys []txlock.Key, fn work, opts ...txlock.TransactOption) error {
-		return locker.TransactAll(ctx, keys, func(ctx context.Context, tx *sql.Tx) error { return fn(ctx, tx) }, opts...)
+		return locker.TransactAll(ctx, keys, func(ctx context.Context, tx *sql.Tx) error { return fn(ctx, sqlTx{tx}) }, opts...)
 	}
 }
 
-func attachSqlx(_ *testing.T, c *client) {
+func attachSqlx(c *client) {
 	db := sqlx.NewDb(c.db, c.d.Driver)
 	locker := sqlxlock.New(db)
 	c.longLocker = locker
@@ -174,7 +229,7 @@ func attachSqlx(_ *testing.T, c *client) {
 		return plainXact(tx, tx, sqlxlock.WithXactLockContext, sqlxlock.XactLock, sqlxlock.TryXactLock, sqlxlock.XactLockAll), err
 	}
 	c.transact = func(ctx context.Context, keys []txlock.Key, fn work, opts ...txlock.TransactOption) error {
-		return locker.TransactAll(ctx, keys, func(ctx context.Context, tx *sqlx.Tx) error { return fn(ctx, tx) }, opts...)
+		return locker.TransactAll(ctx, keys, func(ctx context.Context, tx *sqlx.Tx) error { return fn(ctx, sqlTx{tx}) }, opts...)
 	}
 }
 
@@ -198,7 +253,7 @@ func attachGORM(t *testing.T, c *client) {
 		tx := db.WithContext(ctx).Begin(opts)
 		inner, err := gormlock.Tx(tx)
 		return xact{
-			Tx: inner,
+			transaction: sqlTx{inner},
 			with: func(ctx context.Context, key txlock.Key, fn func() error, opts ...txlock.Option) error {
 				return gormlock.WithXactLock(tx.WithContext(ctx), key, func(*gorm.DB) error { return fn() }, opts...)
 			},
@@ -219,7 +274,7 @@ func attachGORM(t *testing.T, c *client) {
 			if err != nil {
 				return err
 			}
-			return fn(ctx, inner)
+			return fn(ctx, sqlTx{inner})
 		}, opts...)
 	}
 }

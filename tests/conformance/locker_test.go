@@ -4,6 +4,7 @@ import (
 	"context"
 	"database/sql"
 	"errors"
+	"slices"
 	"testing"
 	"time"
 
@@ -12,6 +13,7 @@ import (
 	"github.com/txlock/txlock"
 	"github.com/txlock/txlock/internal/lock"
 	"github.com/txlock/txlock/tests/testdb"
+	"github.com/txlock/txlock/tests/wrapdriver"
 )
 
 func TestTransactIsRightAtEveryLevel(t *testing.T) {
@@ -33,7 +35,7 @@ func TestTransactIsRightAtEveryLevel(t *testing.T) {
 func TestTransactRollsBackUnlessFnSucceeds(t *testing.T) {
 	conform(t, func(t *testing.T, c *client) {
 		after := func(ctx context.Context, then func() error) error {
-			return c.transact(ctx, justKey, func(ctx context.Context, tx txlock.Tx) error {
+			return c.transact(ctx, justKey, func(ctx context.Context, tx transaction) error {
 				require.NoError(t, increment(ctx, tx))
 				require.True(t, c.witness.Held(key))
 				return then()
@@ -54,7 +56,7 @@ func TestTransactRollsBackUnlessFnSucceeds(t *testing.T) {
 
 		require.Zero(t, c.witness.Int(readCounter))
 		c.witness.AwaitFree(key)
-		require.Zero(t, c.db.Stats().InUse)
+		require.Zero(t, c.inUse())
 	})
 }
 
@@ -65,10 +67,9 @@ func TestTransactDoesNotReportAnAbortedTransactionAsCommitted(t *testing.T) {
 		if c.d.Dialect == lock.SQLite {
 			duplicate = "INSERT OR ROLLBACK INTO counter VALUES (1, 0)"
 		}
-		err := c.transact(t.Context(), justKey, func(ctx context.Context, tx txlock.Tx) error {
+		err := c.transact(t.Context(), justKey, func(ctx context.Context, tx transaction) error {
 			require.NoError(t, increment(ctx, tx))
-			_, err := tx.ExecContext(ctx, duplicate)
-			require.Error(t, err)
+			require.Error(t, tx.exec(ctx, duplicate))
 			return nil
 		})
 		// Only the middleware can vouch that SQLite committed nothing afterwards.
@@ -86,7 +87,7 @@ func TestTransactGivesUpCleanly(t *testing.T) {
 	conform(t, func(t *testing.T, c *client) {
 		free, holder := txlock.ID(-1<<63), c.begin(t)
 		require.NoError(t, holder.lock(t.Context(), key))
-		never := func(context.Context, txlock.Tx) error { return notRun(t)() }
+		never := func(context.Context, transaction) error { return notRun(t)() }
 		for _, level := range []txlock.Isolation{txlock.Isolation(sql.LevelDefault), txlock.Isolation(sql.LevelSerializable)} {
 			for _, keys := range [][]txlock.Key{justKey, {free, key}} {
 				err := c.transact(t.Context(), keys, never, level, txlock.NoWait)
@@ -97,7 +98,7 @@ func TestTransactGivesUpCleanly(t *testing.T) {
 				ctx, cancel := context.WithCancel(t.Context())
 				time.AfterFunc(10*time.Millisecond, cancel)
 				require.ErrorIs(t, c.transact(ctx, keys, never, level), context.Canceled)
-				testdb.Await(t, "only the holder has a connection", func() bool { return c.db.Stats().InUse == 1 })
+				testdb.Await(t, "only the holder has a connection", func() bool { return c.inUse() == 1 })
 			}
 		}
 		require.NoError(t, holder.Rollback())
@@ -109,7 +110,7 @@ func TestTransactGivesUpCleanly(t *testing.T) {
 func TestTransactInsideTransactIsRefused(t *testing.T) {
 	conform(t, func(t *testing.T, c *client) {
 		var inner context.Context
-		require.NoError(t, c.transact(t.Context(), justKey, func(ctx context.Context, _ txlock.Tx) error {
+		require.NoError(t, c.transact(t.Context(), justKey, func(ctx context.Context, _ transaction) error {
 			inner = ctx
 			for _, key := range []txlock.Key{key, txlock.ID(1)} {
 				err := c.transact(ctx, []txlock.Key{key}, increment)
@@ -141,7 +142,7 @@ func TestEveryKindOfLockExcludesTheOthers(t *testing.T) {
 				return c.inTx(ctx, func(tx xact) error { return tx.with(ctx, key, fn, txlock.NoWait) })
 			},
 			"Transact": func(fn func() error) error {
-				return c.transact(ctx, justKey, func(context.Context, txlock.Tx) error { return fn() }, txlock.NoWait)
+				return c.transact(ctx, justKey, func(context.Context, transaction) error { return fn() }, txlock.NoWait)
 			},
 			"Do": func(fn func() error) error {
 				return c.Do(ctx, key, func(context.Context) error { return fn() }, txlock.NoWait)
@@ -176,6 +177,93 @@ func TestEveryKindOfLockExcludesTheOthers(t *testing.T) {
 				return nil
 			}), name)
 			require.False(t, c.witness.Held(key), name)
+		}
+	})
+}
+
+func TestReadOnlyTransactHoldsItsKeyAndCannotWrite(t *testing.T) {
+	conform(t, func(t *testing.T, c *client) {
+		for i, level := range []sql.IsolationLevel{sql.LevelDefault, sql.LevelRepeatableRead, sql.LevelSerializable} {
+			require.NoError(t, c.transact(t.Context(), justKey, increment), "the last call left the connection writable")
+			err := c.transact(t.Context(), justKey, func(ctx context.Context, tx transaction) error {
+				require.True(t, c.witness.Held(key))
+				n, err := read(ctx, tx)
+				require.NoError(t, err)
+				require.Equal(t, i+1, n)
+				return write(ctx, tx, -1)
+			}, txlock.ReadOnly, txlock.Isolation(level))
+			require.Regexp(t, "(?i)read.?only", err, level)
+			require.Equal(t, i+1, c.witness.Int(readCounter))
+		}
+	})
+}
+
+func TestHolderSeesTheWritesOfTheOneItWaitedFor(t *testing.T) {
+	conformOn(t, slices.Concat(testdb.Servers, testdb.Pgpools), func(t *testing.T, c *client) {
+		ctx := t.Context()
+		for i, level := range []sql.IsolationLevel{sql.LevelDefault, sql.LevelReadCommitted, sql.LevelRepeatableRead, sql.LevelSerializable} {
+			// The waiter gets a key that it can take at once, and then the busy one.
+			keys := []txlock.Key{key, txlock.ID(-1 << 63)}[:1+i%2]
+			holder, result := c.begin(t), make(chan error, 1)
+			require.NoError(t, holder.lock(ctx, key))
+			go func() { result <- c.transact(ctx, keys, increment, txlock.Isolation(level)) }()
+			c.witness.AwaitWaiters(1)
+			require.NoError(t, errors.Join(increment(ctx, holder), holder.Commit(), <-result), level)
+			require.Equal(t, 2*(i+1), c.witness.Int(readCounter), level)
+		}
+	})
+}
+
+func TestLimitAdmitsThatManyHolders(t *testing.T) {
+	conformOn(t, slices.Concat(testdb.Servers, testdb.Pgpools), func(t *testing.T, c *client) {
+		// Each call has a context of its own, or it would count as nested.
+		ctx, two := t.Context(), txlock.Limit(2)
+		for i, level := range []txlock.Isolation{txlock.Isolation(sql.LevelDefault), txlock.Isolation(sql.LevelSerializable)} {
+			other := txlock.New(wrapdriver.Open(t, txlock.Wrap(wrapdriver.Connector(t, c.d.Driver, c.d.DirectDSN))))
+			third := func() error {
+				return other.Do(ctx, key, func(context.Context) error { return nil }, two, txlock.NoWait)
+			}
+			require.NoError(t, c.Do(ctx, key, func(context.Context) error {
+				require.True(t, c.witness.Held(key))
+				require.NoError(t, third())
+				return c.transact(ctx, justKey, func(ctx context.Context, tx transaction) error {
+					require.ErrorIs(t, third(), txlock.ErrNotAcquired)
+					return increment(ctx, tx)
+				}, two, level)
+			}, two))
+			require.Equal(t, i+1, c.witness.Int(readCounter))
+		}
+	})
+}
+
+func TestLeaseExcludesAndGuards(t *testing.T) {
+	conform(t, func(t *testing.T, c *client) {
+		ctx := t.Context()
+		require.NoError(t, c.leases.Migrate(ctx))
+		var fence int64
+		for round := range 2 {
+			held, err := c.leases.TryLock(ctx, key)
+			require.NoError(t, err)
+			require.Greater(t, held.Fence, fence)
+			fence = held.Fence
+			_, err = c.leases.TryLock(ctx, key)
+			require.ErrorIs(t, err, txlock.ErrNotAcquired)
+			require.NoError(t, c.leases.Extend(ctx, key, held.Token, time.Minute))
+			listed, err := c.leases.List(ctx)
+			require.NoError(t, err)
+			require.Len(t, listed, 1)
+			require.Equal(t, fence, listed[0].Fence)
+
+			guarded := func(tx xact) error {
+				if err := c.leases.Guard(ctx, tx.forGuard(), key, held.Token); err != nil {
+					return err
+				}
+				return increment(ctx, tx)
+			}
+			require.NoError(t, c.inTx(ctx, guarded))
+			require.NoError(t, c.leases.Release(ctx, key, held.Token))
+			require.ErrorIs(t, c.inTx(ctx, guarded), txlock.ErrLockLost)
+			require.Equal(t, round+1, c.witness.Int(readCounter))
 		}
 	})
 }

@@ -26,19 +26,19 @@ var (
 
 const readCounter = "SELECT n FROM counter WHERE id = 1"
 
-func read(ctx context.Context, tx txlock.Tx) (n int, err error) {
-	return n, tx.QueryRowContext(ctx, readCounter).Scan(&n)
+func read(ctx context.Context, tx transaction) (n int, err error) {
+	err = tx.scan(ctx, readCounter, &n)
+	return n, err
 }
 
-func write(ctx context.Context, tx txlock.Tx, n int) error {
-	_, err := tx.ExecContext(ctx, fmt.Sprintf("UPDATE counter SET n = %d WHERE id = 1", n))
-	return err
+func write(ctx context.Context, tx transaction, n int) error {
+	return tx.exec(ctx, fmt.Sprintf("UPDATE counter SET n = %d WHERE id = 1", n))
 }
 
 // increment loses updates unless something excludes its callers.
-func increment(ctx context.Context, tx txlock.Tx) error {
-	var n int
-	if err := tx.QueryRowContext(ctx, readCounter).Scan(&n); err != nil {
+func increment(ctx context.Context, tx transaction) error {
+	n, err := read(ctx, tx)
+	if err != nil {
 		return err
 	}
 	return write(ctx, tx, n+1)
@@ -94,8 +94,8 @@ func TestLockedIncrementsLoseNothing(t *testing.T) {
 func TestUnlockedIncrementsLoseSome(t *testing.T) {
 	conform(t, func(t *testing.T, c *client) {
 		ctx := t.Context()
-		for done := 200; done <= 2000; done += 200 {
-			err := inParallel(8, 25, func(int) error {
+		for done := 40; done <= 2000; done += 40 {
+			err := inParallel(8, 5, func(int) error {
 				return c.inTx(ctx, func(tx xact) error { return increment(ctx, tx) })
 			})
 			require.True(t, err == nil || !c.losesUpdates, "%v", err)
@@ -110,7 +110,7 @@ func TestUnlockedIncrementsLoseSome(t *testing.T) {
 
 func TestLockOutlivesFnAndEndsWithTheTransaction(t *testing.T) {
 	conform(t, func(t *testing.T, c *client) {
-		for _, end := range []func(txlock.Tx) error{txlock.Tx.Commit, txlock.Tx.Rollback} {
+		for _, end := range []func(transaction) error{transaction.Commit, transaction.Rollback} {
 			tx := c.begin(t)
 			require.False(t, c.witness.Held(key))
 			require.Same(t, errOwn, tx.with(t.Context(), key, func() error { return errOwn }))
@@ -128,6 +128,10 @@ func TestLockOutlivesFnAndEndsWithTheTransaction(t *testing.T) {
 		require.NoError(t, err)
 		require.NoError(t, tx.lock(ctx, key))
 		cancel()
+		if c.db == nil { // A transaction of pgx's outlives its context.
+			c.witness.StaysHeld(key, 10*time.Millisecond)
+			require.NoError(t, tx.Rollback())
+		}
 		c.witness.AwaitFree(key)
 	})
 }
@@ -172,12 +176,11 @@ func TestGivingUpCostsOnlyThatCallsKeys(t *testing.T) {
 		ctx, setting := t.Context(), settings[c.d.Dialect.Family()]
 		holder, tx := c.begin(t), c.begin(t)
 		require.NoError(t, holder.lock(ctx, busy))
-		_, err := tx.ExecContext(ctx, setting[0])
-		require.NoError(t, err)
+		require.NoError(t, tx.exec(ctx, setting[0]))
 		requireIntact := func() {
 			t.Helper()
 			var value string
-			require.NoError(t, tx.QueryRowContext(ctx, setting[1]).Scan(&value))
+			require.NoError(t, tx.scan(ctx, setting[1], &value))
 			require.Equal(t, setting[2], value)
 		}
 		requireGaveUp := func(err error, timeout, deadline bool) {

@@ -1,0 +1,83 @@
+package conformance_test
+
+import (
+	"context"
+	"slices"
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/require"
+
+	"github.com/txlock/txlock"
+	"github.com/txlock/txlock/internal/lock"
+	"github.com/txlock/txlock/tests/testdb"
+)
+
+// This is the control for every test on Pgpool-II: it shows that a lock which is
+// sent in the wrong way does lose updates there.
+func TestPgpoolLosesUpdatesWhenTheLockSharesAMessageWithBegin(t *testing.T) {
+	testdb.EachInParallel(t, testdb.Pgpools, func(t *testing.T, d *testdb.Database) {
+		ctx, witness := t.Context(), d.Watch(t)
+		witness.Exec("CREATE TABLE counter (id int PRIMARY KEY, n int)", "INSERT INTO counter VALUES (1, 0)")
+		d.AwaitReplay(t)
+		conn, err := d.Open(t).Conn(ctx)
+		require.NoError(t, err)
+		defer conn.Close()
+		tx, lockSQL := sqlTx{txlock.From(conn)}, "SELECT pg_advisory_xact_lock("+testdb.Args(key)+")"
+		counted := func(opening ...string) int {
+			before := witness.Int(readCounter)
+			for range 5 {
+				for _, message := range opening {
+					require.NoError(t, tx.exec(ctx, message))
+				}
+				require.NoError(t, increment(ctx, tx))
+				require.NoError(t, tx.exec(ctx, "COMMIT"))
+			}
+			return witness.Int(readCounter) - before
+		}
+		require.Equal(t, 5, counted("BEGIN", lockSQL))
+		require.Less(t, counted("BEGIN; "+lockSQL), 5)
+	})
+}
+
+const shortLoss = time.Second
+
+func TestDoOutlastsItsHeartbeatsAndItsExpiry(t *testing.T) {
+	targets := slices.Concat([]testdb.Target{testdb.PostgresPgx, testdb.BouncerPgx, testdb.BouncerPq}, testdb.Pgpools)
+	testdb.EachInParallel(t, targets, func(t *testing.T, d *testdb.Database) {
+		// All adapters hold a key each at the same time, so that the test waits once.
+		adapters, witness := adaptersOf(d.Target), d.Watch(t)
+		held, results, done := make(chan txlock.Key), make(chan error, len(adapters)), make(chan struct{})
+		var keys []txlock.Key
+		for _, a := range adapters {
+			c, key := &client{capabilities: engines[d.Dialect], d: d}, txlock.Name(a.name)
+			a.attach(t, c)
+			go func() {
+				results <- c.Do(t.Context(), key, func(ctx context.Context) error {
+					held <- key
+					select {
+					case <-done:
+					case <-ctx.Done():
+					}
+					return context.Cause(ctx)
+				}, txlock.LossTimeout(shortLoss))
+			}()
+			select {
+			case key := <-held:
+				keys = append(keys, key)
+			case err := <-results:
+				require.FailNow(t, "a Do ended early", "%v", err)
+			}
+		}
+		for end := time.Now().Add(lock.Expiry(shortLoss) + shortLoss/2); time.Now().Before(end); time.Sleep(shortLoss / 4) {
+			for _, key := range keys {
+				require.True(t, witness.Held(key), key)
+			}
+		}
+		close(done)
+		for range keys {
+			require.NoError(t, <-results)
+		}
+		require.Zero(t, witness.Advisory())
+	})
+}
