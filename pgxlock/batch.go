@@ -21,6 +21,9 @@ import (
 // statements run, and ends the transaction. [txlock.Classify] explains the error.
 // A [txlock.Timeout] counts from when the statement starts. An observer or a
 // tracer is told only if the batch is closed before this result is read.
+//
+// Behind Pgpool-II, a plain SELECT later in the batch may be answered by a standby
+// unless the batch is in a pgx.Tx.
 func Queue(batch *pgx.Batch, key txlock.Key, opts ...txlock.Option) {
 	req, dialect, report, refusal := adapter.Core.Plan(key, opts)
 	if err := pgxdriver.CheckDialect(dialect); refusal == nil && err != nil {

@@ -75,7 +75,7 @@ func (t *ownedTx) Rollback(ctx context.Context, discard bool) {
 }
 
 func (t *ownedTx) Commit(ctx context.Context) error {
-	busy := t.tx.RowsOpen()
+	busy, closed := t.tx.RowsOpen(), t.conn.conn.IsClosed()
 	switch err := t.tx.Commit(ctx); {
 	case err == nil:
 		t.conn.Release(false)
@@ -83,6 +83,9 @@ func (t *ownedTx) Commit(ctx context.Context) error {
 	case errors.Is(err, pgx.ErrTxClosed):
 		t.conn.Release(false)
 		return engine.EndedByFn(err)
+	case closed:
+		t.conn.Release(true)
+		return &lock.Failure{Aborted: true, Err: err, Reason: "the connection had closed under fn, as it does when a statement's context ends"}
 	case busy:
 		t.conn.Release(true)
 		return &lock.Failure{Aborted: true, Err: err, Reason: "fn left rows or a batch open; close them before it returns"}

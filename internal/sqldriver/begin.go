@@ -3,7 +3,6 @@ package sqldriver
 import (
 	"context"
 	"database/sql"
-	"strings"
 
 	"github.com/txlock/txlock/internal/driver"
 	"github.com/txlock/txlock/internal/engine"
@@ -145,79 +144,4 @@ func (t *ownedTx) beginOnSQLite(wait, ctx context.Context, req lock.Request) err
 		}
 	}
 	return err
-}
-
-// beginOnPostgres has to get the lock before the snapshot without losing what the
-// application's BeginTx sets up. [postgres.Renew] replaces the transaction, so
-// behind a wrapper it must come before that BeginTx.
-func (t *ownedTx) beginOnPostgres(wait, ctx context.Context, req lock.Request) error {
-	wrapped := !t.onPlainDriver()
-	canLockFirst := wrapped && t.conn != nil && t.pool.beginsTwice.Load() >= 0
-	if canLockFirst && t.pool.beginsTwice.Load() > 0 && t.opts.Isolation >= sql.LevelRepeatableRead {
-		return t.lockThenBegin(ctx, req, t.opts.Isolation)
-	}
-	if locked, err := t.begin(wait, ctx, &req); locked || err != nil {
-		return err
-	}
-	tx := t.locks()
-	var rows int64
-	err := tx.inDialect(ctx, func(c *call) (err error) {
-		rows, err = tx.attempt(c, req)
-		return err
-	})
-	switch {
-	case err != nil || !wrapped || !postgres.HasSnapshot(rows):
-		return postgres.LockAndRenew(ctx, tx, req, rows, err)
-	case canLockFirst:
-		level, err := postgres.Level(ctx, tx)
-		if err == nil {
-			err, t.tx = t.tx.Rollback(), nil
-		}
-		if err != nil {
-			return lock.Broken(err)
-		}
-		return t.lockThenBegin(ctx, req, level)
-	}
-	held, err := postgres.LockOwned(ctx, tx, req, rows, nil)
-	if err != nil {
-		return err
-	}
-	return postgres.RenewKeepingSettings(ctx, tx, held)
-}
-
-func (t *ownedTx) onPlainDriver() (plain bool) {
-	if t.conn != nil {
-		_ = t.conn.Raw(func(raw any) error {
-			plain = DialectOf(Unwrap(raw)) != 0
-			return nil
-		})
-	}
-	return plain
-}
-
-// lockThenBegin locks in a transaction of its own, and has the application's
-// BeginTx run inside that. The server only warns of the second BEGIN.
-func (t *ownedTx) lockThenBegin(ctx context.Context, req lock.Request, level sql.IsolationLevel) error {
-	conn := querier{t.conn}
-	begin, _ := postgres.BeginSQL(sql.TxOptions{Isolation: level})
-	_, err := conn.Exec(ctx, begin)
-	var rows int64
-	if err == nil {
-		rows, err = driver.Run(ctx, conn, postgres.Attempt(req))
-	}
-	if err := postgres.LockAndRenew(ctx, conn, req, rows, err); err != nil {
-		return postgres.Abandon(ctx, conn, err)
-	}
-	_, err = t.begin(ctx, ctx, nil)
-	switch {
-	case err == nil:
-		t.pool.beginsTwice.Store(1)
-		return nil
-	case strings.Contains(err.Error(), "unexpected transaction status"): // lib/pq, which has no code for it
-		t.pool.beginsTwice.Store(-1)
-		return lock.Broken(driver.ErrRetry)
-	}
-	f := engine.FailureOf(err)
-	f.Dirty = true
-	return f
 }

@@ -3,6 +3,7 @@ package sqldriver
 import (
 	"context"
 	"database/sql"
+	"sync"
 	"sync/atomic"
 	"time"
 
@@ -19,8 +20,7 @@ type Pool struct {
 	beneath  *pgxPool // if db draws its connections from one
 	opener   Opener
 	detected atomic.Uint32 // a lock.Dialect
-
-	beginsTwice atomic.Int32 // 1 if the driver lets BeginTx run inside a transaction, -1 if not
+	wrapper  func() *wrapperFacts
 }
 
 // NewPool returns db as a pool. With a nil opener its transactions are *sql.Tx.
@@ -29,6 +29,7 @@ func NewPool(db *sql.DB, opener Opener) *Pool {
 		opener = Plain(db, func(tx *sql.Tx) any { return tx })
 	}
 	p := &Pool{querier: querier{db}, db: db, beneath: pgxPoolBeneath(db), opener: opener}
+	p.wrapper = sync.OnceValue(func() *wrapperFacts { return wrapperFactsOf(db) })
 	p.detected.Store(uint32(DialectOf(db.Driver())))
 	return p
 }

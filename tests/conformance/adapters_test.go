@@ -137,7 +137,10 @@ func adaptersOf(target testdb.Target) []adapter {
 		{"sql", func(t *testing.T, c *client) { attachSQL(c.open(t, true, false)) }},
 		{"sqlx", func(t *testing.T, c *client) { attachSqlx(c.open(t, false, false)) }},
 		{"gorm", func(t *testing.T, c *client) { attachGORM(t, c.open(t, false, false)) }},
-		{"wrapping-driver", func(t *testing.T, c *client) { attachSqlx(c.open(t, false, true)) }},
+	}
+	// Only PostgreSQL has another way to lock behind a wrapper, so one target of each other engine is enough.
+	if target.Dialect == lock.Postgres || target == testdb.MariaDB || target == testdb.SQLites[0] {
+		adapters = append(adapters, adapter{"wrapping-driver", func(t *testing.T, c *client) { attachSqlx(c.open(t, false, true)) }})
 	}
 	for _, mode := range execModes[target] {
 		adapters = append(adapters, adapter{"pgx-" + mode, func(t *testing.T, c *client) { attachPgx(t, c, mode) }})
@@ -161,9 +164,13 @@ func (c *client) open(t *testing.T, middleware, wrappingDriver bool) *client {
 	return c
 }
 
-// conform runs test for every engine, driver, proxy and adapter, on a database
-// with the table counter, whose row 1 has n = 0.
-func conform(t *testing.T, test func(*testing.T, *client)) {
+// conform runs test for every engine, driver and adapter, on a database with the
+// table counter, whose row 1 has n = 0.
+func conform(t *testing.T, test func(*testing.T, *client)) { conformOn(t, testdb.All, test) }
+
+// conformWithPgpool adds Pgpool-II, whose connections are costly, for a test that
+// depends on where statements go.
+func conformWithPgpool(t *testing.T, test func(*testing.T, *client)) {
 	conformOn(t, slices.Concat(testdb.All, testdb.Pgpools), test)
 }
 

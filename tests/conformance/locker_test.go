@@ -18,7 +18,7 @@ import (
 
 func TestTransactIsRightAtEveryLevel(t *testing.T) {
 	levels := []sql.IsolationLevel{sql.LevelDefault, sql.LevelReadUncommitted, sql.LevelReadCommitted, sql.LevelRepeatableRead, sql.LevelSerializable}
-	conform(t, func(t *testing.T, c *client) {
+	conformWithPgpool(t, func(t *testing.T, c *client) {
 		rounds := workload(30, c.d, c.adapter == "sql")
 		for i, level := range levels {
 			require.NoError(t, inParallel(6, rounds, func(worker int) error {
@@ -61,7 +61,7 @@ func TestTransactRollsBackUnlessFnSucceeds(t *testing.T) {
 }
 
 func TestTransactDoesNotReportAnAbortedTransactionAsCommitted(t *testing.T) {
-	conform(t, func(t *testing.T, c *client) {
+	conformWithPgpool(t, func(t *testing.T, c *client) {
 		// MySQL goes on after a duplicate; its deadlocks have a test of their own.
 		duplicate, aborts := "INSERT INTO counter VALUES (1, 0)", c.d.Dialect.Family() != lock.MySQL
 		if c.d.Dialect == lock.SQLite {
@@ -84,7 +84,7 @@ func TestTransactDoesNotReportAnAbortedTransactionAsCommitted(t *testing.T) {
 }
 
 func TestTransactGivesUpCleanly(t *testing.T) {
-	conform(t, func(t *testing.T, c *client) {
+	conformWithPgpool(t, func(t *testing.T, c *client) {
 		free, holder := txlock.ID(-1<<63), c.begin(t)
 		require.NoError(t, holder.lock(t.Context(), key))
 		never := func(context.Context, transaction) error { return notRun(t)() }
@@ -125,7 +125,7 @@ func TestTransactInsideTransactIsRefused(t *testing.T) {
 }
 
 func TestEveryKindOfLockExcludesTheOthers(t *testing.T) {
-	conform(t, func(t *testing.T, c *client) {
+	conformWithPgpool(t, func(t *testing.T, c *client) {
 		ctx := t.Context()
 		if !c.longLocks {
 			_, sessionErr := c.Session(ctx)
@@ -182,7 +182,7 @@ func TestEveryKindOfLockExcludesTheOthers(t *testing.T) {
 }
 
 func TestReadOnlyTransactHoldsItsKeyAndCannotWrite(t *testing.T) {
-	conform(t, func(t *testing.T, c *client) {
+	conformWithPgpool(t, func(t *testing.T, c *client) {
 		for i, level := range []sql.IsolationLevel{sql.LevelDefault, sql.LevelRepeatableRead, sql.LevelSerializable} {
 			require.NoError(t, c.transact(t.Context(), justKey, increment), "the last call left the connection writable")
 			err := c.transact(t.Context(), justKey, func(ctx context.Context, tx transaction) error {
@@ -237,7 +237,7 @@ func TestLimitAdmitsThatManyHolders(t *testing.T) {
 }
 
 func TestLeaseExcludesAndGuards(t *testing.T) {
-	conform(t, func(t *testing.T, c *client) {
+	conformWithPgpool(t, func(t *testing.T, c *client) {
 		ctx := t.Context()
 		require.NoError(t, c.leases.Migrate(ctx))
 		var fence int64

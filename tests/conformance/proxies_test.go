@@ -2,6 +2,8 @@ package conformance_test
 
 import (
 	"context"
+	"database/sql"
+	"errors"
 	"slices"
 	"testing"
 	"time"
@@ -36,7 +38,40 @@ func TestPgpoolLosesUpdatesWhenTheLockSharesAMessageWithBegin(t *testing.T) {
 			return witness.Int(readCounter) - before
 		}
 		require.Equal(t, 5, counted("BEGIN", lockSQL))
-		require.Less(t, counted("BEGIN; "+lockSQL), 5)
+		testdb.Await(t, "an update is lost", func() bool { return counted("BEGIN; "+lockSQL) < 5 })
+
+		require.NoError(t, tx.exec(ctx, "BEGIN; "+lockSQL))
+		require.NotEqual(t, witness.Int(serverPort), portOf(t, tx))
+		require.NoError(t, tx.exec(ctx, "ROLLBACK"))
+	})
+}
+
+// Pgpool-II takes this for a plain read. Unlike a lost update, its answer does
+// not depend on how far the standby lags.
+const serverPort = "SELECT inet_server_port()"
+
+func portOf(t *testing.T, tx transaction) (port int) {
+	t.Helper()
+	require.NoError(t, tx.scan(t.Context(), serverPort, &port))
+	return port
+}
+
+func TestPgpoolSendsReadsUnderALockToThePrimary(t *testing.T) {
+	conformOn(t, testdb.Pgpools, func(t *testing.T, c *client) {
+		ctx, primary := t.Context(), c.witness.Int(serverPort)
+		onPrimary := func(_ context.Context, tx transaction) error {
+			require.Equal(t, primary, portOf(t, tx))
+			return nil
+		}
+		for _, keys := range [][]txlock.Key{justKey, {key, txlock.Pair(1, 2)}} {
+			for _, wait := range []txlock.Timeout{txlock.Forever, txlock.NoWait, txlock.Timeout(time.Minute)} {
+				require.NoError(t, c.inTx(ctx, func(tx xact) error { return errors.Join(tx.all(ctx, keys, wait), onPrimary(ctx, tx)) }))
+			}
+			for _, level := range []sql.IsolationLevel{sql.LevelDefault, sql.LevelReadCommitted, sql.LevelRepeatableRead, sql.LevelSerializable} {
+				require.NoError(t, c.transact(ctx, keys, onPrimary, txlock.Isolation(level)))
+				require.NoError(t, c.transact(ctx, keys, onPrimary, txlock.Isolation(level), txlock.ReadOnly, txlock.Shared))
+			}
+		}
 	})
 }
 

@@ -79,7 +79,7 @@ func notRun(t *testing.T) func() error {
 }
 
 func TestLockedIncrementsLoseNothing(t *testing.T) {
-	conform(t, func(t *testing.T, c *client) {
+	conformWithPgpool(t, func(t *testing.T, c *client) {
 		ctx := t.Context()
 		rounds := workload(250, c.d, c.adapter == "sql")
 		require.NoError(t, inParallel(8, rounds, func(int) error {
@@ -172,7 +172,7 @@ func TestGivingUpCostsOnlyThatCallsKeys(t *testing.T) {
 		lock.MySQL:    {"SET SESSION lock_wait_timeout = 5", "SELECT @@lock_wait_timeout", "5"},
 		lock.SQLite:   {"PRAGMA busy_timeout = 50000", "PRAGMA busy_timeout", "50000"},
 	}
-	conform(t, func(t *testing.T, c *client) {
+	conformWithPgpool(t, func(t *testing.T, c *client) {
 		ctx, setting := t.Context(), settings[c.d.Dialect.Family()]
 		holder, tx := c.begin(t), c.begin(t)
 		require.NoError(t, holder.lock(ctx, busy))

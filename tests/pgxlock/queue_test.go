@@ -60,7 +60,12 @@ func TestQueuedReadSeesTheLastHoldersWrite(t *testing.T) {
 		want := 1 + int(time.Now().UnixMicro()%1e9) // A lagging standby has another.
 		f.witness.Exec("UPDATE counter SET n = " + strconv.Itoa(want-1))
 		commit := f.hold(t, addOne)
-		go func() { result <- f.pool.SendBatch(t.Context(), batch).Close() }()
+		// Outside a transaction block Pgpool-II sends each read to the standby.
+		var to batcher = f.pool
+		if f.d.Balanced {
+			to = f.begin(t, "")
+		}
+		go func() { result <- to.SendBatch(t.Context(), batch).Close() }()
 		f.witness.AwaitWaiters(1)
 		commit()
 		require.NoError(t, <-result)

@@ -123,33 +123,6 @@ func LockAndRenew(ctx context.Context, tx driver.Querier, req lock.Request, rows
 	return Renew(ctx, tx, held)
 }
 
-// settingsSQL selects the role and the settings that have been changed. Nothing
-// lists custom ones such as app.tenant. The timeouts are apart, because a wait
-// sets them back to their values but not to their source.
-const settingsSQL = `SELECT concat_ws(' ', current_user, session_user, current_setting('lock_timeout'), current_setting('statement_timeout'),
-	string_agg(name || '=' || setting, ' ' ORDER BY name))
-FROM pg_settings WHERE source = 'session' AND name NOT LIKE 'transaction%' AND name NOT IN ('lock_timeout', 'statement_timeout')`
-
-// RenewKeepingSettings is [Renew] for a transaction that somebody else's BEGIN
-// may have set up. It fails if it can see that a setting was lost.
-func RenewKeepingSettings(ctx context.Context, tx driver.Querier, held lock.Request) error {
-	before, err := driver.Text(ctx, tx, settingsSQL)
-	if err != nil {
-		return failure(err)
-	}
-	if err := Renew(ctx, tx, held); err != nil {
-		return err
-	}
-	switch after, err := driver.Text(ctx, tx, settingsSQL); {
-	case err != nil:
-		return failure(err)
-	case after != before:
-		return &lock.Failure{Outcome: lock.Unsupported, Reason: "the application's BeginTx uses SET LOCAL, which would be lost in taking the lock before the snapshot; " +
-			"put txlock's middleware (txlock.Open or txlock.Wrap) directly around the driver, beneath whatever sets it, or use READ COMMITTED"}
-	}
-	return nil
-}
-
 // Level returns the isolation level of a transaction that [HasSnapshot].
 func Level(ctx context.Context, tx driver.Querier) (sql.IsolationLevel, error) {
 	level, err := driver.Text(ctx, tx, "SELECT current_setting('transaction_isolation')")

@@ -1,0 +1,61 @@
+package postgres
+
+import (
+	"context"
+	"regexp"
+	"slices"
+	"strings"
+
+	"github.com/txlock/txlock/internal/driver"
+	"github.com/txlock/txlock/internal/lock"
+)
+
+// lastStatementsSQL selects what each idle transaction sent last.
+const lastStatementsSQL = `SELECT string_agg(query, ';') FROM pg_stat_activity
+WHERE state = 'idle in transaction' AND datname = current_database() AND query ~* 'set\s+local|set_config'`
+
+var customSetting = regexp.MustCompile(`(?i)(?:set\s+local\s+|set_config\s*\(\s*')"?(\w+\.[\w.]+)`)
+
+// CustomSettings returns the names of the settings such as app.tenant that other
+// connections' transactions have just set. The server has no list of those.
+func CustomSettings(ctx context.Context, other driver.Querier) (names []string, err error) {
+	statements, err := driver.Text(ctx, other, lastStatementsSQL)
+	for _, match := range customSetting.FindAllStringSubmatch(statements, -1) {
+		if name := match[1]; !strings.HasPrefix(name, "txlock.") && !slices.Contains(names, name) {
+			names = append(names, name)
+		}
+	}
+	return names, err
+}
+
+// settingsSQL selects the role, the built-in settings that have been changed, and
+// the custom ones. The timeouts are apart, because a wait sets them back to their
+// values but not to their source.
+func settingsSQL(custom []string) string {
+	return `SELECT concat_ws(' ', current_user, session_user, current_setting('lock_timeout'), current_setting('statement_timeout'),
+	ARRAY(SELECT current_setting(custom, true) FROM unnest(CAST('{` + strings.Join(custom, ",") + `}' AS text ARRAY)) AS custom),
+	string_agg(name || '=' || setting, ' ' ORDER BY name))
+FROM pg_settings WHERE source = 'session' AND name NOT LIKE 'transaction%' AND name NOT IN ('lock_timeout', 'statement_timeout')`
+}
+
+// RenewKeepingSettings is [Renew] for a transaction that somebody else's BEGIN
+// may have set up. It fails if the role, a built-in setting or one of those from
+// [CustomSettings] was lost.
+func RenewKeepingSettings(ctx context.Context, tx driver.Querier, held lock.Request, custom []string) error {
+	settings := settingsSQL(custom)
+	before, err := driver.Text(ctx, tx, settings)
+	if err != nil {
+		return failure(err)
+	}
+	if err := Renew(ctx, tx, held); err != nil {
+		return err
+	}
+	switch after, err := driver.Text(ctx, tx, settings); {
+	case err != nil:
+		return failure(err)
+	case after != before:
+		return &lock.Failure{Outcome: lock.Unsupported, Reason: "the application's BeginTx uses SET LOCAL, which would be lost in taking the lock before the snapshot; " +
+			"put txlock's middleware (txlock.Open or txlock.Wrap) directly around the driver, beneath whatever sets it, or use READ COMMITTED"}
+	}
+	return nil
+}

@@ -1,0 +1,145 @@
+package sqldriver
+
+import (
+	"context"
+	"database/sql"
+	"runtime"
+	"strings"
+	"sync"
+	"sync/atomic"
+	"weak"
+
+	"github.com/txlock/txlock/internal/driver"
+	"github.com/txlock/txlock/internal/engine"
+	"github.com/txlock/txlock/internal/engine/postgres"
+	"github.com/txlock/txlock/internal/lock"
+)
+
+// beginOnPostgres has to get the lock before the snapshot without losing what the
+// application's BeginTx sets up. [postgres.Renew] replaces the transaction, so
+// behind a wrapper it must come before that BeginTx. Where it cannot, a lost
+// setting is an error.
+func (t *ownedTx) beginOnPostgres(wait, ctx context.Context, req lock.Request) error {
+	wrapped, facts := !t.onPlainDriver(), t.pool.wrapper()
+	canLockFirst := wrapped && t.conn != nil && !facts.refusesSecondBegin.Load()
+	if canLockFirst && facts.allowsSecondBegin.Load() && t.opts.Isolation >= sql.LevelRepeatableRead {
+		return t.lockThenBegin(ctx, req, t.opts.Isolation)
+	}
+	if locked, err := t.begin(wait, ctx, &req); locked || err != nil {
+		return err
+	}
+	var custom []string
+	watched := wrapped && !canLockFirst && (t.opts.Isolation >= sql.LevelRepeatableRead || facts.snapshotUnasked.Load())
+	if watched {
+		custom = t.pool.customSettings(ctx)
+	}
+	tx := t.locks()
+	var rows int64
+	err := tx.inDialect(ctx, func(c *call) (err error) {
+		rows, err = tx.attempt(c, req)
+		return err
+	})
+	switch {
+	case err != nil || !wrapped || !postgres.HasSnapshot(rows):
+		return postgres.LockAndRenew(ctx, tx, req, rows, err)
+	case watched:
+		held, err := postgres.LockOwned(ctx, tx, req, rows, nil)
+		if err != nil {
+			return err
+		}
+		return postgres.RenewKeepingSettings(ctx, tx, held, custom)
+	}
+	// The middleware is not beneath the wrapper, and there is a snapshot: start again.
+	level, err := postgres.Level(ctx, tx)
+	if err == nil {
+		err, t.tx = t.tx.Rollback(), nil
+	}
+	switch {
+	case err != nil:
+		return lock.Broken(err)
+	case canLockFirst:
+		return t.lockThenBegin(ctx, req, level)
+	}
+	facts.snapshotUnasked.Store(true)
+	return t.beginOnPostgres(wait, ctx, req)
+}
+
+func (t *ownedTx) onPlainDriver() (plain bool) {
+	if t.conn != nil {
+		_ = t.conn.Raw(func(raw any) error {
+			plain = DialectOf(Unwrap(raw)) != 0
+			return nil
+		})
+	}
+	return plain
+}
+
+// lockThenBegin locks in a transaction of its own, and has the application's
+// BeginTx run inside that. The server only warns of the second BEGIN.
+func (t *ownedTx) lockThenBegin(ctx context.Context, req lock.Request, level sql.IsolationLevel) error {
+	conn := querier{t.conn}
+	begin, _ := postgres.BeginSQL(sql.TxOptions{Isolation: level})
+	_, err := conn.Exec(ctx, begin)
+	var rows int64
+	if err == nil {
+		rows, err = driver.Run(ctx, conn, postgres.Attempt(req))
+	}
+	if err := postgres.LockAndRenew(ctx, conn, req, rows, err); err != nil {
+		return postgres.Abandon(ctx, conn, err)
+	}
+	_, err = t.begin(ctx, ctx, nil)
+	switch {
+	case err == nil:
+		t.pool.wrapper().allowsSecondBegin.Store(true)
+		return nil
+	case strings.Contains(err.Error(), "unexpected transaction status"): // lib/pq, which has no code for it
+		t.pool.wrapper().refusesSecondBegin.Store(true)
+		return lock.Broken(driver.ErrRetry)
+	}
+	f := engine.FailureOf(err)
+	f.Dirty = true
+	return f
+}
+
+// wrapperFacts is what has been learnt of the BeginTx of a wrapped *sql.DB.
+type wrapperFacts struct {
+	allowsSecondBegin  atomic.Bool // it can run inside a transaction
+	refusesSecondBegin atomic.Bool
+	snapshotUnasked    atomic.Bool // it has given a snapshot to a call that asked for none
+
+	custom  atomic.Pointer[[]string] // the custom settings that it was last seen to set
+	looking atomic.Bool              // for those, or no longer able to
+}
+
+// knownWrappers maps a weak.Pointer[sql.DB] to its *wrapperFacts. They outlive a
+// Locker, which may be made for one call, since learning them can cost a connection.
+var knownWrappers sync.Map
+
+func wrapperFactsOf(db *sql.DB) *wrapperFacts {
+	id := weak.Make(db)
+	facts, known := knownWrappers.LoadOrStore(id, new(wrapperFacts))
+	if !known {
+		runtime.AddCleanup(db, func(id weak.Pointer[sql.DB]) { knownWrappers.Delete(id) }, id)
+	}
+	return facts.(*wrapperFacts) //nolint:errcheck // Nothing else is stored.
+}
+
+// customSettings returns the names of the custom settings that the application's
+// BeginTx may just have set. Only another connection can see them, and one call at
+// a time uses one, if the pool has it to spare.
+func (p *Pool) customSettings(ctx context.Context) []string {
+	facts, limit := p.wrapper(), p.Limit()
+	if (limit == 0 || p.InUse() < limit) && !isMock(p.db.Driver()) && facts.looking.CompareAndSwap(false, true) {
+		look, cancel := context.WithTimeout(ctx, lock.Grace/2)
+		defer cancel()
+		if names, _ := postgres.CustomSettings(look, p); names != nil {
+			facts.custom.Store(&names)
+		}
+		// A pooler that has no connection to spare would delay every call in this way.
+		facts.looking.Store(look.Err() != nil && ctx.Err() == nil)
+	}
+	if names := facts.custom.Load(); names != nil {
+		return *names
+	}
+	return nil
+}
