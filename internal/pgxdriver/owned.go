@@ -75,13 +75,16 @@ func (t *ownedTx) Rollback(ctx context.Context, discard bool) {
 }
 
 func (t *ownedTx) Commit(ctx context.Context) error {
+	if t.conn.conn.PgConn().TxStatus() == 'I' {
+		t.tx.ended.Store(true) // fn has ended it, perhaps through the connection.
+	}
 	busy, closed := t.tx.RowsOpen(), t.conn.conn.IsClosed()
 	switch err := t.tx.Commit(ctx); {
 	case err == nil:
 		t.conn.Release(false)
 		return nil
 	case errors.Is(err, pgx.ErrTxClosed):
-		t.conn.Release(false)
+		t.conn.Release(t.tx.templateLent)
 		return engine.EndedByFn(err)
 	case closed:
 		t.conn.Release(true)

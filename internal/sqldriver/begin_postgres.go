@@ -87,12 +87,16 @@ func (t *ownedTx) lockThenBegin(ctx context.Context, req lock.Request, level sql
 	if err := postgres.LockAndRenew(ctx, conn, req, rows, err); err != nil {
 		return postgres.Abandon(ctx, conn, err)
 	}
-	_, err = t.begin(ctx, ctx, nil)
+	// A wrapper might end that transaction first, or begin on another connection.
+	kept := false
+	if _, err = t.begin(ctx, ctx, nil); err == nil {
+		kept, err = postgres.Renewed(ctx, querier{t.tx})
+	}
 	switch {
-	case err == nil:
+	case kept:
 		t.pool.wrapper().allowsSecondBegin.Store(true)
 		return nil
-	case strings.Contains(err.Error(), "unexpected transaction status"): // lib/pq, which has no code for it
+	case err == nil, strings.Contains(err.Error(), "unexpected transaction status"): // lib/pq, which has no code for it
 		t.pool.wrapper().refusesSecondBegin.Store(true)
 		return lock.Broken(driver.ErrRetry)
 	}

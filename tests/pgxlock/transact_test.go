@@ -110,6 +110,9 @@ func TestFnThatMisusesItsTransactionIsReported(t *testing.T) {
 		want   error
 	}{
 		"rolls back": {func(ctx context.Context, tx pgx.Tx) error { return tx.Rollback(ctx) }, txlock.ErrNoTransaction},
+		"rolls back through the connection": {func(ctx context.Context, tx pgx.Tx) error {
+			return exec(ctx, tx.Conn(), "ROLLBACK")
+		}, txlock.ErrNoTransaction},
 		"leaves rows open": {func(ctx context.Context, tx pgx.Tx) error {
 			_, err := tx.Query(ctx, "SELECT generate_series(1, 3)")
 			return err

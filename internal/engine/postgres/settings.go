@@ -59,3 +59,9 @@ func RenewKeepingSettings(ctx context.Context, tx driver.Querier, held lock.Requ
 	}
 	return nil
 }
+
+// Renewed reports whether tx is still the transaction that [Renew] began.
+func Renewed(ctx context.Context, tx driver.Querier) (bool, error) {
+	fresh, err := driver.Text(ctx, tx, "SELECT current_setting('"+freshSetting+"', true)")
+	return fresh != "", err
+}
