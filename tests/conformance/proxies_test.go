@@ -2,6 +2,7 @@ package conformance_test
 
 import (
 	"context"
+	"crypto/rand"
 	"database/sql"
 	"errors"
 	"slices"
@@ -22,6 +23,10 @@ func TestPgpoolLosesUpdatesWhenTheLockSharesAMessageWithBegin(t *testing.T) {
 		ctx, witness := t.Context(), d.Watch(t)
 		witness.Exec("CREATE TABLE counter (id int PRIMARY KEY, n int)", "INSERT INTO counter VALUES (1, 0)")
 		d.AwaitReplay(t)
+		// Pgpool-II keeps a prepared statement on the server that it first chose.
+		if d.Target == testdb.PgpoolPgx {
+			d = d.With("default_query_exec_mode", "exec")
+		}
 		conn, err := d.Open(t).Conn(ctx)
 		require.NoError(t, err)
 		defer conn.Close()
@@ -52,7 +57,8 @@ const serverPort = "SELECT inet_server_port()"
 
 func portOf(t *testing.T, tx transaction) (port int) {
 	t.Helper()
-	require.NoError(t, tx.scan(t.Context(), serverPort, &port))
+	// A new text each time keeps Pgpool-II from reusing its last choice.
+	require.NoError(t, tx.scan(t.Context(), serverPort+" AS port_"+rand.Text(), &port))
 	return port
 }
 
