@@ -24,7 +24,8 @@ var known = strings.Fields(strings.ReplaceAll(`bytes cmp context database/sql da
 	github.com/stretchr/testify/assert github.com/stretchr/testify/require golang.org/x/sync/errgroup
 	gorm.io/gorm gorm.io/gorm/clause gorm.io/driver/postgres gorm.io/plugin/dbresolver
 	github.com/gin-gonic/gin github.com/labstack/echo/v4 github.com/go-chi/chi/v5 github.com/uptrace/bun
-	~ ~/echolock ~/ginlock ~/gormlock ~/httplock ~/interop ~/lease ~/otellock ~/pgxlock ~/sqlxlock ~/txlocktest`, "~", module))
+	~ ~/echolock ~/ginlock ~/gormlock ~/httplock ~/interop ~/lease ~/otellock ~/pgxlock ~/sqlxlock ~/txlocktest
+	~/tests/stacks/ent ~/tests/stacks/sqlc/sqlcpgx ~/tests/stacks/sqlc/sqlcsql`, "~", module))
 
 const (
 	freeNames  = "var (ctx context.Context; key txlock.Key; store *lease.Store; mock sqlmock.Sqlmock; t *testing.T; %s)\n"
