@@ -71,7 +71,7 @@ func TestEveryReadLocksOrSaysWhyNot(t *testing.T) {
 		"Preload all":    func(tx *gorm.DB) error { return tx.Preload(clause.Associations, wanted).Find(new([]Author)).Error },
 		"Preload nested": func(tx *gorm.DB) error { return tx.Preload("Author.Books", wanted).Find(new([]Book)).Error },
 		"generics First": func(tx *gorm.DB) error { _, err := gorm.G[Book](tx, wanted).Where("id = 2").First(ctx); return err },
-		"generics Rows":  func(tx *gorm.DB) error { return drain(gorm.G[Book](tx, wanted).Rows(ctx)) },
+		"generics Rows":  func(tx *gorm.DB) error { return drain(gorm.G[Book](tx, wanted).Table("books").Rows(ctx)) },
 		"generics Scopes": func(tx *gorm.DB) error {
 			_, err := gorm.G[Book](tx).Scopes(wanted.ModifyStatement).Find(ctx)
 			return err
