@@ -93,6 +93,7 @@ func everyCall(t *testing.T, d *testdb.Database, s setting) {
 		}
 		return err
 	}
+	var round int
 	calls := []struct {
 		name string
 		call func() error
@@ -107,7 +108,7 @@ func everyCall(t *testing.T, d *testdb.Database, s setting) {
 			requireRowLocked()
 			return errors.Join(err, tx.Commit())
 		}},
-		{"leases", func() error { return everyLeaseCall(t, db, witness) }},
+		{"leases", func() error { return everyLeaseCall(t, db, witness, round == 1) }},
 		{"Do", func() error { return locker.Do(ctx, key, held) }},
 		{"Session", func() error {
 			session, err := locker.Session(ctx)
@@ -140,7 +141,7 @@ func everyCall(t *testing.T, d *testdb.Database, s setting) {
 		}},
 	}
 	name, _, _ := strings.Cut(s.parameters, "=")
-	for range 2 {
+	for round = range 2 {
 		for _, c := range calls {
 			if err := c.call(); err != nil {
 				require.Contains(t, s.refuses, c.name, err)
@@ -151,13 +152,13 @@ func everyCall(t *testing.T, d *testdb.Database, s setting) {
 	}
 }
 
-// everyLeaseCall commits on db before each call, as an application would in
+// everyLeaseCall commits a transaction on db before each call, as an application would in
 // between. It returns an error only if the first lease is refused.
-func everyLeaseCall(t *testing.T, db, witness *sql.DB) error {
+func everyLeaseCall(t *testing.T, db, witness *sql.DB, readOnly bool) error {
 	t.Helper()
 	ctx, rival := t.Context(), lease.New(witness)
 	store := func() *lease.Store {
-		tx, err := db.BeginTx(ctx, &sql.TxOptions{ReadOnly: true})
+		tx, err := db.BeginTx(ctx, &sql.TxOptions{ReadOnly: readOnly})
 		require.NoError(t, err)
 		require.NoError(t, tx.Commit())
 		return lease.New(db)
