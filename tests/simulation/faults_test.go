@@ -61,6 +61,10 @@ var faults = []struct {
 	}},
 	{"a free slot is noticed late", "Random", "no added wait", []edit{{"pace.go", "t.YieldFor(ctx, shortSlice)", "t.YieldFor(ctx, 8*shortSlice)"}}},
 	{"a line outlives its callers", "Random", "nothing kept", []edit{{"line.go", "delete(s.lines, l.key)", ""}}},
+	{"a Do that was passed loses its place in the wait for the pool", "PassedForLackOfRoom", "got its keys after", []edit{
+		{"line.go", "case !s.keepsPermit(l, t):", "default:"},
+	}},
+	{"a broken connection passes for a timeout", "BetweenTwoTries", "timed out early", []edit{{"pace.go", "&& !f.Unavailable &&", "&& !f.Dirty &&"}}},
 	{"every waiter for a lease polls", "OneLeaseWaiter", "polls in 10 s", ownLine("t.Kind == Lease", "string(rune(t.number))")},
 	{"a release does not wake the next waiter for a lease", "OneLeaseWaiter", "the line took", []edit{{"sched.go", "l.wakePoller()", ""}}},
 	{"the registry keeps every pool", "UnusedPool", "never collected", []edit{{"sched.go", "delete(registry.schedulers, identity)", ""}}},

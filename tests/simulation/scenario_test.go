@@ -106,18 +106,18 @@ func TestReadersWithNoWriterAreNotWaiters(t *testing.T) {
 func TestCallForTwoBusyKeysDoesNotStarve(t *testing.T) {
 	var s script
 	both := s.step(transact, 30*ms, ms, 1, 2)
-	callers := slices.Concat(s.stream(transact, 100, 9*ms, 10*ms, 1), s.stream(transact, 100, 9*ms, 11*ms, 2), []*step{both})
+	callers := slices.Concat(s.stream(transact, 40, 9*ms, 10*ms, 1), s.stream(transact, 40, 9*ms, 11*ms, 2), []*step{both})
 	holdsBy(t, allSucceed(t, 8, callers...), both, 200*ms)
 }
 
 func TestJobThatWasPassedForLackOfRoomDoesNotStarve(t *testing.T) {
 	var s script
 	passed := s.step(do, 30*ms, ms, 1)
-	callers := append(s.stream(transact, 100, 9*ms, 10*ms, 1), passed)
-	for i := range 100 {
-		callers = append(callers, s.step(do, time.Duration(i)*5*ms, 40*ms, int64(10+i)))
+	callers := append(s.stream(transact, 30, 9*ms, 10*ms, 1), passed)
+	for i := range 15 {
+		callers = append(callers, s.step(do, time.Duration(i)*14*ms, 40*ms, int64(10+i)))
 	}
-	holdsBy(t, allSucceed(t, 5, callers...), passed, 300*ms)
+	holdsBy(t, allSucceed(t, 3, callers...), passed, 150*ms)
 }
 
 func TestShortTimeoutBehindAnUnansweredCallLearnsWhy(t *testing.T) {
@@ -150,5 +150,20 @@ func TestWaiterThatTheServerNeverAnswersDoesNotProveAHolder(t *testing.T) {
 	}})
 	if _, err := w.outcome(job); !errors.Is(err, txlock.ErrUnavailable) {
 		t.Errorf("got %v, want ErrUnavailable", err)
+	}
+}
+
+func TestConnectionThatBreaksBetweenTwoTriesIsNoTimeout(t *testing.T) {
+	// The outage meets each of the waiter's first statements in turn.
+	for start := 10 * ms; start < 12*ms; start += longestTrip / 6 {
+		var s script
+		callers := []*step{s.step(transact, 0, 50*ms, 1).elsewhere(), s.step(transact, ms, 50*ms, 1).elsewhere(), s.step(transact, 10*ms, ms, 1)}
+		for _, c := range callers {
+			c.limit = 2
+		}
+		w := check(t, 1, schedule{poolSize: 4, outage: &outage{start, longestTrip, false}, callers: callers})
+		if _, err := w.outcome(callers[2]); errors.Is(err, txlock.ErrTimeout) {
+			t.Fatalf("a call without a Timeout got %v", err)
+		}
 	}
 }
