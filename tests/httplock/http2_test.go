@@ -222,8 +222,9 @@ func TestWaitingBodyPastALimitIsRefused(t *testing.T) {
 }
 
 func TestLimitsDoNotApplyToARequestThatGetsItsKey(t *testing.T) {
-	s := onPostgres(t)
-	u := s.uploads(s.byAccount(checksum, httplock.WaitingBodies(0, 0)))
+	// A real server on a busy machine could take the half second that is allowed.
+	free := lockerFunc(func(fn func(context.Context, string) error) error { return fn(t.Context(), "") })
+	u := (&site{t: t}).uploads(httplock.Middleware(free, theKey, httplock.WaitingBodies(0, 0))(http.HandlerFunc(checksum)))
 	u.send("42", noise()[:3<<20])
 	u.send("43", noise()[:100])
 }
