@@ -182,6 +182,20 @@ func TestFakeShowsRowLocksAsPlainSQL(t *testing.T) {
 	})
 }
 
+func TestRowLocksOptionsNeedNoExpectationOnAFake(t *testing.T) {
+	eachFake(t, serverDialects, func(t *testing.T, f fake) {
+		f.ExpectBegin()
+		f.ExpectQuery(jobsQuery + " FOR UPDATE").WillReturnRows(twoJobs())
+		f.ExpectCommit()
+		tx, err := sqlx.NewDb(f.db, "sqlmock").Beginx()
+		require.NoError(t, err)
+		var ids []int
+		require.NoError(t, sqlxlock.Select(t.Context(), tx, &ids, sqlxlock.ForUpdate(sqlxlock.Timeout(time.Second), sqlxlock.Fresh), jobsQuery))
+		assert.Equal(t, []int{2, 5}, ids)
+		require.NoError(t, tx.Commit())
+	})
+}
+
 func TestHeldKeyIsBusyUntilItIsReleased(t *testing.T) {
 	eachFake(t, everyDialect, func(t *testing.T, f fake) {
 		ctx, release := t.Context(), f.Hold(account)
