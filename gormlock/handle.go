@@ -3,7 +3,6 @@ package gormlock
 import (
 	"context"
 	"database/sql"
-	"reflect"
 
 	"gorm.io/gorm"
 
@@ -27,7 +26,7 @@ func transactionOf(tx *gorm.DB, subject func() lock.Subject) (txlock.Tx, error) 
 	if !opened(tx) || tx.Error != nil {
 		return nil, checkHandle(tx, subject())
 	}
-	if inner, ok := txOf(tx.Statement.ConnPool); ok {
+	if inner, ok := txOf(downToCache(tx.Statement.ConnPool)); ok {
 		return inner, nil
 	}
 	return nil, noTransaction(subject())
@@ -48,24 +47,8 @@ func txOf(pool gorm.ConnPool) (txlock.Tx, bool) {
 	case *sql.Tx:
 		return pool, pool != nil
 	}
-	switch inner := embeddedPool(pool).(type) {
-	case *gorm.PreparedStmtTX:
-		return txOf(inner)
-	case *gorm.PreparedStmtDB:
-		return nil, false
-	}
 	tx, ok := pool.(txlock.Tx)
 	return tx, ok
-}
-
-// embeddedPool returns the gorm.ConnPool that a plugin's wrapper embeds, or nil.
-func embeddedPool(wrapper gorm.ConnPool) any {
-	if v := reflect.Indirect(reflect.ValueOf(wrapper)); v.Kind() == reflect.Struct {
-		if field, ok := v.Type().FieldByName("ConnPool"); ok && field.Anonymous && len(field.Index) == 1 {
-			return v.Field(field.Index[0]).Interface()
-		}
-	}
-	return nil
 }
 
 // familyOf returns the engine family of db's dialector, or zero.

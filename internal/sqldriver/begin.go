@@ -124,6 +124,10 @@ func (t *ownedTx) begin(wait, ctx context.Context, req *lock.Request) (locked bo
 func (t *ownedTx) beginOnSQLite(wait, ctx context.Context, req lock.Request) error {
 	readOnly := t.opts.ReadOnly
 	t.opts.ReadOnly = false
+	// SQLite is always serializable, and ncruces's driver refuses a weaker level.
+	if t.opts.Isolation < sql.LevelSerializable {
+		t.opts.Isolation = sql.LevelDefault
+	}
 	begin := func() error {
 		_, err := t.begin(wait, ctx, nil)
 		return err

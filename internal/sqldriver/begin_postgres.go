@@ -125,7 +125,7 @@ func wrapperFactsOf(db *sql.DB) *wrapperFacts {
 	if !known {
 		runtime.AddCleanup(db, func(id weak.Pointer[sql.DB]) { knownWrappers.Delete(id) }, id)
 	}
-	return facts.(*wrapperFacts) //nolint:errcheck // Nothing else is stored.
+	return facts.(*wrapperFacts)
 }
 
 // customSettings returns the names of the custom settings that the application's

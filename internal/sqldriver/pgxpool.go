@@ -54,7 +54,7 @@ type pgxStat interface {
 }
 
 func stat(pool reflect.Value) pgxStat {
-	return pool.MethodByName("Stat").Call(nil)[0].Interface().(pgxStat) //nolint:errcheck // It is a *pgxpool.Stat.
+	return pool.MethodByName("Stat").Call(nil)[0].Interface().(pgxStat)
 }
 
 func (p *pgxPool) inUse() int { return int(stat(p.pool).AcquiredConns()) }

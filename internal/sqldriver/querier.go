@@ -64,7 +64,7 @@ func (q querier) ScanRow(ctx context.Context, s lock.Statement, dest ...any) err
 }
 
 func (q querier) Query(ctx context.Context, s lock.Statement, each func(driver.Row) error) error {
-	rows, err := q.handle.(rowsQueryer).QueryContext(ctx, s.SQL, s.Args...) //nolint:errcheck // See Handle.
+	rows, err := q.handle.(rowsQueryer).QueryContext(ctx, s.SQL, s.Args...)
 	if err != nil {
 		return err
 	}

@@ -57,6 +57,15 @@ func workload(full int, d *testdb.Database, firstAdapter bool) int {
 	return full / 10
 }
 
+// txOptions asks for level, except of ncruces's driver, which refuses the levels
+// that the other SQLite drivers ignore.
+func txOptions(d *testdb.Database, level sql.IsolationLevel) *sql.TxOptions {
+	if d.Target == testdb.SQLiteNcruces {
+		level = sql.LevelDefault
+	}
+	return &sql.TxOptions{Isolation: level}
+}
+
 // transaction is what the tests need of any driver's transaction.
 type transaction interface {
 	exec(ctx context.Context, statement string) error

@@ -173,7 +173,7 @@ func (c *rowClient) enrol(first, last int) {
 // beginAt returns a transaction that ends with the test at the latest.
 func (c *rowClient) beginAt(t *testing.T, level sql.IsolationLevel) rowTx {
 	t.Helper()
-	tx, err := c.beginTx(&sql.TxOptions{Isolation: level})
+	tx, err := c.beginTx(txOptions(c.d, level))
 	require.NoError(t, err)
 	t.Cleanup(func() { _ = tx.Rollback() })
 	return tx

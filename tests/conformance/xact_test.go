@@ -285,7 +285,7 @@ func TestSnapshotOlderThanTheLockIsRefused(t *testing.T) {
 	conform(t, func(t *testing.T, c *client) {
 		ctx := t.Context()
 		begin := func() xact {
-			tx, err := c.beginTx(ctx, &sql.TxOptions{Isolation: sql.LevelRepeatableRead})
+			tx, err := c.beginTx(ctx, txOptions(c.d, sql.LevelRepeatableRead))
 			require.NoError(t, err)
 			return tx
 		}

@@ -174,8 +174,6 @@ type (
 		driver.Conn
 		driver.ConnBeginTx
 		driver.ExecerContext
-		driver.QueryerContext
-		driver.Pinger
 	}
 	tracedConn struct {
 		fullConn
@@ -204,6 +202,20 @@ func (c tracedConn) ExecContext(ctx context.Context, query string, args []driver
 		c.tracer.failed.Add(1)
 	}
 	return result, err
+}
+
+func (c tracedConn) QueryContext(ctx context.Context, query string, args []driver.NamedValue) (driver.Rows, error) {
+	if queryer, ok := c.fullConn.(driver.QueryerContext); ok {
+		return queryer.QueryContext(ctx, query, args)
+	}
+	return nil, driver.ErrSkip
+}
+
+func (c tracedConn) Ping(ctx context.Context) error {
+	if pinger, ok := c.fullConn.(driver.Pinger); ok {
+		return pinger.Ping(ctx)
+	}
+	return nil
 }
 
 func (c bareConn) Prepare(query string) (driver.Stmt, error) {
