@@ -82,7 +82,7 @@ test-oldest: withservers ## Test with the oldest libraries, on PostgreSQL 13 and
 .PHONY: test-sqlite
 test-sqlite: ## Test with the SQLite drivers of glebarez and ncruces
 	@$(private) $(foreach server,POSTGRES MARIADB MYSQL,TXLOCK_$(server)_DSN=off) go -C tests $(gotest) \
-		-tags=othersqlite -ldflags=-X=github.com/mattn/go-sqlite3.driverName=mattn ./conformance ./lease ./txlock
+		-tags=othersqlite -ldflags=-X=github.com/mattn/go-sqlite3.driverName=mattn ./conformance ./lease ./stacks ./txlock
 
 oldgo := $(or $(XDG_CACHE_HOME),$(HOME)/.cache)/txlock/go-$(OLDEST_GO)
 

@@ -15,7 +15,7 @@ import (
 func TestSQLiteReaderDoesNotWaitForTheWriter(t *testing.T) {
 	testdb.Each(t, testdb.SQLites, func(t *testing.T, d *testdb.Database) {
 		for _, journal := range []string{"WAL", "DELETE"} {
-			db, err := sql.Open(d.Driver, t.TempDir()+"/db")
+			db, err := sql.Open(d.Driver, "file:"+t.TempDir()+"/db?_txlock=deferred")
 			require.NoError(t, err)
 			defer db.Close()
 			run(t, db, "PRAGMA journal_mode = "+journal, "CREATE TABLE counter (id int, n int)", "INSERT INTO counter VALUES (1, 0)")
