@@ -13,8 +13,8 @@ import (
 
 	"github.com/txlock/txlock"
 	"github.com/txlock/txlock/internal/lock"
-	"github.com/txlock/txlock/tests/testdb"
 	"github.com/txlock/txlock/lease"
+	"github.com/txlock/txlock/tests/testdb"
 )
 
 var errJob = errors.New("the job failed")

@@ -14,10 +14,10 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/txlock/txlock"
-	"github.com/txlock/txlock/tests/faultproxy"
 	"github.com/txlock/txlock/internal/lock"
-	"github.com/txlock/txlock/tests/testdb"
 	"github.com/txlock/txlock/lease"
+	"github.com/txlock/txlock/tests/faultproxy"
+	"github.com/txlock/txlock/tests/testdb"
 )
 
 // proxied puts a proxy between the site's store and its server.

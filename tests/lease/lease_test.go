@@ -15,8 +15,8 @@ import (
 
 	"github.com/txlock/txlock"
 	"github.com/txlock/txlock/internal/lock"
-	"github.com/txlock/txlock/tests/testdb"
 	"github.com/txlock/txlock/lease"
+	"github.com/txlock/txlock/tests/testdb"
 )
 
 // lifeCycle checks what every way of opening a database must get right.
