@@ -14,7 +14,7 @@ import (
 // ErrNoRows is what [Querier.ScanRow] gives for a query that selects nothing.
 var ErrNoRows = sql.ErrNoRows
 
-// ErrRetry, in the error of a connection's first statement, says that another
+// ErrRetry says, in the error of a connection's first statement, that another
 // connection may do better, and that nothing has been done on this one.
 var ErrRetry = driver.ErrBadConn
 

@@ -73,7 +73,7 @@ func refusal(answer int) *lock.Failure {
 	case answerReplica:
 		return &lock.Failure{Outcome: lock.Replica}
 	case answerTooOld:
-		return tooOld("a lock on a key", "5.7", "10.0")
+		return tooOld("a lock on a key", "5.7", "10.1")
 	case answerNoDatabase:
 		return &lock.Failure{Outcome: lock.Unsupported, Reason: "locks belong to a database, and the connection has none; name one in the DSN"}
 	}
