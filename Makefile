@@ -77,7 +77,7 @@ test-oldest: withservers ## Test with the oldest libraries, on PostgreSQL 13 and
 	@cp tests/go.mod "$(build)/oldest.mod"; cp tests/go.sum "$(build)/oldest.sum"
 	go mod edit $(oldest) .build/oldest.mod
 	@$(private) TXLOCK_MARIADB_DSN=off $(with) oldest-postgres pgbouncer standby pgpool oldest-mysql -- \
-		go -C tests $(gotest) -modfile="$(build)/oldest.mod" -mod=mod ./conformance ./gormlock ./sqlxlock ./txlocktest
+		go -C tests $(gotest) -modfile="$(build)/oldest.mod" -mod=mod ./conformance ./gormlock ./rowlocks ./sqlxlock ./txlocktest
 
 .PHONY: test-sqlite
 test-sqlite: ## Test with the SQLite drivers of glebarez and ncruces
