@@ -120,7 +120,7 @@ func (l *line) enqueue(t *Ticket) {
 	t.place = t.queue.PushBack(t)
 }
 
-func ticketAt(e *list.Element) *Ticket { return e.Value.(*Ticket) } //nolint:errcheck // The lists hold nothing else.
+func ticketAt(e *list.Element) *Ticket { return e.Value.(*Ticket) }
 
 // stepBack takes t out of its queue, or ends its turn. It stays a member.
 func (l *line) stepBack(t *Ticket) {

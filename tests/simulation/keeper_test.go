@@ -43,11 +43,11 @@ func workFor(t *testing.T, p *leasePool, store *lease.Store, length time.Duratio
 	return ended, err
 }
 
-func seconds(ns ...time.Duration) []time.Duration {
-	for i := range ns {
-		ns[i] *= time.Second
+func seconds(counts ...int) (times []time.Duration) {
+	for _, n := range counts {
+		times = append(times, time.Duration(n)*time.Second)
 	}
-	return ns
+	return times
 }
 
 func TestKeeperRenewsAtEachThirdOfTheTTL(t *testing.T) {

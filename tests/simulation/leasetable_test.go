@@ -130,7 +130,7 @@ func (p *leasePool) ScanRow(ctx context.Context, s lock.Statement, dest ...any) 
 
 func (p *leasePool) Exec(ctx context.Context, query string, args ...any) (rows int64, err error) {
 	r := p.row
-	fromNow := func(micros any) time.Time { return time.Now().Add(time.Duration(micros.(int64)) * time.Microsecond) }
+	fromNow := func(micros int64) time.Time { return time.Now().Add(time.Duration(micros) * time.Microsecond) }
 	if len(args) == 4 && waitsForRow(query) {
 		args = []any{args[1], args[2], args[3], args[0]}
 	}
@@ -138,9 +138,9 @@ func (p *leasePool) Exec(ctx context.Context, query string, args ...any) (rows i
 		switch {
 		case r.guard != nil:
 		case verb == "take" && !r.live() && args[1] == r.fence+1:
-			rows, r.digest, r.fence, r.expires = 1, args[4].(string), r.fence+1, fromNow(args[5])
+			rows, r.digest, r.fence, r.expires = 1, args[4].(string), r.fence+1, fromNow(args[5].(int64))
 		case verb == "extend" && r.heldBy(args[1], args[2]):
-			rows, r.expires = 1, fromNow(args[3])
+			rows, r.expires = 1, fromNow(args[3].(int64))
 		case verb == "release" && r.heldBy(args[1], args[2]):
 			rows, r.digest = 1, ""
 		}
