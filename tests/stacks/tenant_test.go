@@ -164,3 +164,15 @@ func TestWrapperThatStartsAfreshDoesNotDropTheLock(t *testing.T) {
 		})
 	}
 }
+
+func TestWrappersWriteIsNeverCommittedEarly(t *testing.T) {
+	testdb.Each(t, []testdb.Target{testdb.PostgresPgx, testdb.PostgresPq}, func(t *testing.T, d *testdb.Database) {
+		w := d.Watch(t)
+		w.Exec("CREATE TABLE audit (n int)")
+		db := wrapdriver.Open(t, wrapdriver.Wrap(wrapdriver.Connector(t, d.Driver, d.DSN), "INSERT INTO audit VALUES (1)"))
+		failure := errors.New("failure")
+		err := txlock.New(db).Transact(t.Context(), txlock.ID(1), func(context.Context, *sql.Tx) error { return failure }, txlock.Isolation(sql.LevelSerializable))
+		require.ErrorIs(t, err, map[string]error{"pgx": failure, "postgres": errors.ErrUnsupported}[d.Driver])
+		require.Zero(t, w.Int("SELECT count(*) FROM audit"))
+	})
+}

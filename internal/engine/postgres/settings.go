@@ -28,24 +28,28 @@ func CustomSettings(ctx context.Context, other driver.Querier) (names []string, 
 	return names, err
 }
 
-// settingsSQL selects the role, the built-in settings that have been changed, and
-// the custom ones. The timeouts are apart, because a wait sets them back to their
+// settingsSQL selects "t" if nothing has been written, then the role, the built-in
+// settings that have been changed, and the custom ones.
+// The timeouts are apart, because a wait sets them back to their
 // values but not to their source.
 func settingsSQL(custom []string) string {
-	return `SELECT concat_ws(' ', current_user, session_user, current_setting('lock_timeout'), current_setting('statement_timeout'),
+	return `SELECT concat_ws(' ', txid_current_if_assigned() IS NULL, current_user, session_user, current_setting('lock_timeout'), current_setting('statement_timeout'),
 	ARRAY(SELECT current_setting(custom, true) FROM unnest(CAST('{` + strings.Join(custom, ",") + `}' AS text ARRAY)) AS custom),
 	string_agg(name || '=' || setting, ' ' ORDER BY name))
 FROM pg_settings WHERE source = 'session' AND name NOT LIKE 'transaction%' AND name NOT IN ('lock_timeout', 'statement_timeout')`
 }
 
 // RenewKeepingSettings is [Renew] for a transaction that somebody else's BEGIN
-// may have set up. It fails if the role, a built-in setting or one of those from
+// may have set up. It fails if that wrote, or if the role, a built-in setting or one of those from
 // [CustomSettings] was lost.
 func RenewKeepingSettings(ctx context.Context, tx driver.Querier, held lock.Request, custom []string) error {
 	settings := settingsSQL(custom)
 	before, err := driver.Text(ctx, tx, settings)
 	if err != nil {
 		return failure(err)
+	}
+	if !strings.HasPrefix(before, "t") {
+		return cannotRenew("writes, which would be committed early")
 	}
 	if err := Renew(ctx, tx, held); err != nil {
 		return err
@@ -54,10 +58,14 @@ func RenewKeepingSettings(ctx context.Context, tx driver.Querier, held lock.Requ
 	case err != nil:
 		return failure(err)
 	case after != before:
-		return &lock.Failure{Outcome: lock.Unsupported, Reason: "the application's BeginTx uses SET LOCAL, which would be lost in taking the lock before the snapshot; " +
-			"put txlock's middleware (txlock.Open or txlock.Wrap) directly around the driver, beneath whatever sets it, or use READ COMMITTED"}
+		return cannotRenew("uses SET LOCAL, which would be lost")
 	}
 	return nil
+}
+
+func cannotRenew(cause string) error {
+	return &lock.Failure{Outcome: lock.Unsupported, Reason: "the application's BeginTx " + cause + " in taking the lock before the snapshot; " +
+		"put txlock's middleware (txlock.Open or txlock.Wrap) directly around the driver, beneath that BeginTx, or use READ COMMITTED"}
 }
 
 // Renewed reports whether tx is still the transaction that [Renew] began.
