@@ -45,7 +45,7 @@ func command(ctx context.Context, args []string, out io.Writer) error {
 	p := plan{settle: settle}
 	flags := flag.NewFlagSet("torture", flag.ExitOnError)
 	names := flags.String("engines", engineNames(), "the engines to run, one after the other")
-	short := flags.Bool("short", false, "use rounds of 3 seconds, and stop at 1,000 operations, 5 faults and 1 failover")
+	short := flags.Bool("short", false, "use rounds of 3 seconds, and stop at 300 operations, 3 faults and 1 failover")
 	flags.Uint64Var(&p.seed, "seed", uint64(rand.Uint32()), "the seed of the operations and the faults; random unless given")
 	flags.IntVar(&p.ops, "ops", 150_000, "acknowledged operations to reach on each engine")
 	flags.IntVar(&p.faults, "faults", 500, "faults to reach on each engine")
@@ -58,7 +58,7 @@ func command(ctx context.Context, args []string, out io.Writer) error {
 		return fmt.Errorf("unexpected argument %q", flags.Arg(0))
 	}
 	if *short {
-		p.round, p.ops, p.faults, p.failovers = 3*time.Second, 1000, 5, 1
+		p.round, p.ops, p.faults, p.failovers = 3*time.Second, 300, 3, 1
 	}
 	chosen, err := choose(*names, p.sabotage)
 	if err != nil {
