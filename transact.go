@@ -38,7 +38,7 @@ func (l *Locker) Transact(ctx context.Context, key Key, fn func(ctx context.Cont
 func (l *Locker) TransactAll(ctx context.Context, keys []Key, fn func(ctx context.Context, tx *sql.Tx) error, opts ...TransactOption) error {
 	var run step
 	if fn != nil {
-		run = func(ctx context.Context, tx driver.OwnedTx) error { return fn(ctx, tx.Handle().(*sql.Tx)) } //nolint:errcheck // New made the pool.
+		run = func(ctx context.Context, tx driver.OwnedTx) error { return fn(ctx, tx.Handle().(*sql.Tx)) }
 	}
 	return l.transact(ctx, keys, run, opts)
 }

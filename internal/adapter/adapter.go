@@ -17,7 +17,7 @@ import (
 type Step = func(context.Context, driver.OwnedTx) error
 
 // Core is package txlock's side. Its file bridge.go describes each function.
-var Core = bridge.Core.(interface { //nolint:errcheck // A mismatch must stop every test.
+var Core = bridge.Core.(interface {
 	NewLocker(pool driver.Beginner, defaults []txlock.LockerOption) *txlock.Locker
 	Transact(ctx context.Context, l *txlock.Locker, keys []txlock.Key, step Step, opts []txlock.TransactOption) error
 	Claim(ctx context.Context, pool driver.Beginner, opts driver.TxOptions, step Step) error
@@ -28,7 +28,7 @@ var Core = bridge.Core.(interface { //nolint:errcheck // A mismatch must stop ev
 })
 
 // NewStore returns a lease store on pool.
-var NewStore = bridge.Leases.(func(pool driver.Pool, opts []lease.StoreOption) *lease.Store) //nolint:errcheck // As above.
+var NewStore = bridge.Leases.(func(pool driver.Pool, opts []lease.StoreOption) *lease.Store)
 
 // WithHandle returns the step that calls fn with the transaction's handle, which
 // must be a T. It is nil if fn is.
@@ -36,5 +36,5 @@ func WithHandle[T any](fn func(context.Context, T) error) Step {
 	if fn == nil {
 		return nil
 	}
-	return func(ctx context.Context, tx driver.OwnedTx) error { return fn(ctx, tx.Handle().(T)) } //nolint:errcheck // The adapter's own Opener made it.
+	return func(ctx context.Context, tx driver.OwnedTx) error { return fn(ctx, tx.Handle().(T)) }
 }

@@ -4,5 +4,8 @@
 // types back.
 package bridge
 
-// Core is set by package txlock, and Leases by package lease.
-var Core, Leases any
+// Core is set by package txlock.
+var Core any
+
+// Leases is set by package lease.
+var Leases any

@@ -48,7 +48,7 @@ func (c innerConn) ScanRow(ctx context.Context, query lock.Statement, dest ...an
 	}
 	var value [1]driver.Value
 	if err = result.Next(value[:]); err == nil {
-		err = dest[0].(sql.Scanner).Scan(value[0]) //nolint:errcheck // The engines pass nothing else.
+		err = dest[0].(sql.Scanner).Scan(value[0])
 	}
 	return cmp.Or(err, result.Close())
 }

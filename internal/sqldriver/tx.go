@@ -50,7 +50,7 @@ func (t *handleTx) attempt(ctx *call, req lock.Request) (int64, error) {
 		if t.proof == unproven {
 			query = postgres.ConfirmingAttempt(req)
 		}
-		if rows, err := t.querier.Exec(ctx, query); !TurnedAwayByMock(err) {
+		if rows, err := t.Exec(ctx, query); !TurnedAwayByMock(err) {
 			return rows, err
 		}
 	}
