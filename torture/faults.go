@@ -1,7 +1,6 @@
 package main
 
 import (
-	"cmp"
 	"context"
 	"fmt"
 	"math/rand/v2"
@@ -20,7 +19,7 @@ const (
 	faultSilence   fault = "silence"
 	faultCommit    fault = "cut at COMMIT"
 	faultTerminate fault = "terminated backend"
-	faultPooler    fault = "pooler restart"
+	faultPooler    fault = "PgBouncer restart"
 	faultRestart   fault = "server restart"
 	faultCrash     fault = "server crash"
 
@@ -94,9 +93,10 @@ func (r *run) harassServers(ctx, round context.Context) error {
 	if err := r.strikePrimary(ctx); err != nil {
 		return err
 	}
-	for pooler := cmp.Or(r.pgBouncer, r.pgpool); pause(round, r.random, 1500*time.Millisecond); {
-		if pooler != nil && r.random.IntN(8) == 0 {
-			if err := pooler.Restart(ctx); err != nil {
+	for pause(round, r.random, 1500*time.Millisecond) {
+		// Pgpool-II is not restarted: a child of it can hang as it exits, and keep the port.
+		if r.pgBouncer != nil && r.random.IntN(8) == 0 {
+			if err := r.pgBouncer.Restart(ctx); err != nil {
 				return err
 			}
 			r.count(faultPooler)

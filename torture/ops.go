@@ -208,7 +208,7 @@ func (c caller) transact(ctx context.Context, o *op, timeout txlock.Timeout) err
 }
 
 func (c caller) queue(ctx context.Context, o *op, timeout txlock.Timeout) error {
-	err := c.client.(pgxClient).queue(ctx, o, timeout) //nolint:errcheck // Only that client is given this kind.
+	err := c.client.(pgxClient).queue(ctx, o, timeout)
 	return ended(!errors.Is(err, txlock.ErrNotAcquired), err)
 }
 
@@ -268,7 +268,7 @@ var errNoJobs = errors.New("no job was free")
 
 func (c caller) claim(ctx context.Context, o *op) error {
 	reachedCommit := false
-	n, err := c.client.(claimer).claim(ctx, func(tx querier, jobs []int64) error { //nolint:errcheck // Only such a client is given this kind.
+	n, err := c.client.(claimer).claim(ctx, func(tx querier, jobs []int64) error {
 		o.Jobs = jobs
 		for i, job := range jobs {
 			if err := finish(ctx, tx, claim{Op: o.ID, Job: job, Successor: o.ID*batch + int64(i)}); err != nil {

@@ -18,7 +18,7 @@ func (p *Proxy) Move(upstream string) (*Proxy, error) {
 		return nil, fmt.Errorf("faultproxy: upstream %q is not on loopback", upstream)
 	}
 	// The socket is passed on open, so that nobody else can take its port.
-	socket, err := p.listener.(*net.TCPListener).File() //nolint:errcheck // Start listens on TCP.
+	socket, err := p.listener.(*net.TCPListener).File()
 	if err != nil {
 		return nil, fmt.Errorf("faultproxy: %w", err)
 	}
