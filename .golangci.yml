@@ -26,6 +26,7 @@ linters:
       # Deferred clean-up whose error adds nothing to the one being returned.
       exclude-functions:
         - (*database/sql.Tx).Rollback
+        - (*github.com/txlock/txlock/tests/stacks/ent.Tx).Rollback
     errorlint:
       # %v is how a message quotes an error that callers must not match.
       errorf: false

@@ -177,7 +177,7 @@ func eachStack(t *testing.T, fn func(t *testing.T, s *site, k stack)) {
 		"gorm": stacksOf(gormlock.New(s.gorm(false)),
 			func(_ context.Context, tx *gorm.DB, query string) error { return tx.Exec(query).Error },
 			func(_ context.Context, tx *gorm.DB) func() {
-				rows, err := tx.Raw(threeRows).Rows()
+				rows, err := tx.Raw(threeRows).Rows() //nolint:rowserrcheck // The function below checks it.
 				assert.NoError(t, err)
 				return func() {
 					assert.True(t, rows.Next(), "the rows were cut short")

@@ -45,7 +45,7 @@ func TestFreshJoinsWhatThePreviousHolderWrote(t *testing.T) {
 					isCurrent := func(level sql.IsolationLevel, opts ...gormlock.RowOption) bool {
 						s.witness.Exec(newJobs(1)...)
 						tx := client.begin(t, level)
-						defer tx.Rollback()
+						defer func() { _ = tx.Rollback() }()
 						var rows []found
 						s.afterHolder(t, func() (err error) { rows, err = tx.lock(t.Context(), q, opts...); return err }, c.write)
 						return len(rows) == 1 && rows[0].Extra != nil && *rows[0].Extra == "bob" &&

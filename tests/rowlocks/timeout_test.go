@@ -117,7 +117,7 @@ func TestTimeoutCoversAWaitForTheTable(t *testing.T) {
 			tx := c.begin(t, 0)
 			testdb.Await(t, "the ALTER to queue", func() bool {
 				probe := c.begin(t, 0)
-				defer probe.Rollback()
+				defer func() { _ = probe.Rollback() }()
 				_, err := probe.lock(patient(t), firstJob, gormlock.Timeout(brief))
 				return err != nil
 			})
