@@ -60,10 +60,13 @@ test-all: test test-newest test-oldest test-sqlite build-oldest ## Also test the
 library = $(shell go -C tests list -deps -test -f '{{if not .ForTest}}{{.ImportPath}}{{end}}' ./... | \
 	grep -E '^$(module)(/|$$)' | grep -v '^$(module)/tests/' | paste -sd, -)
 
+# The rest test the tests' own tools and the manual.
+of_library = $(shell go -C tests list ./... | grep -Ev '/tests/(architecture|doccheck|faultproxy|installcheck|servers|testdb|vet)(/|$$)')
+
 .PHONY: test-newest
 test-newest: withservers ## Test on the newest PostgreSQL and MySQL, and check coverage
-	@$(private) $(with) newest-postgres pgbouncer standby pgpool mariadb mysql -- \
-		go -C tests $(gotest) -coverpkg=$(library) -coverprofile="$(build)/all.cover" ./... | sed -e 's/ of statements in .*//'
+	@$(private) TXLOCK_MARIADB_DSN=off $(with) newest-postgres pgbouncer standby pgpool mysql -- \
+		go -C tests $(gotest) -coverpkg=$(library) -coverprofile="$(build)/all.cover" $(of_library) | sed -e 's/ of statements in .*//'
 	@go -C tests tool cover -func="$(build)/all.cover" | awk '/^total:/ { total = $$3 + 0 } END { \
 		printf "statement coverage of the library: %.1f%% (at least $(MIN_COVERAGE)%% is required)\n", total; \
 		exit total < $(MIN_COVERAGE) }'
@@ -76,7 +79,7 @@ oldest = $(shell go list -m -f '{{if not (or .Main .Indirect)}}-replace={{.Path}
 test-oldest: withservers ## Test with the oldest libraries, on PostgreSQL 13 and MySQL 8.0
 	@cp tests/go.mod "$(build)/oldest.mod"; cp tests/go.sum "$(build)/oldest.sum"
 	go mod edit $(oldest) .build/oldest.mod
-	@$(private) TXLOCK_MARIADB_DSN=off $(with) oldest-postgres pgbouncer standby pgpool oldest-mysql -- \
+	@$(private) TXLOCK_MARIADB_DSN=off TXLOCK_SQLITE=off $(with) oldest-postgres pgbouncer standby pgpool oldest-mysql -- \
 		go -C tests $(gotest) -modfile="$(build)/oldest.mod" -mod=mod ./conformance ./gormlock ./rowlocks ./sqlxlock ./txlocktest
 
 .PHONY: test-sqlite
@@ -135,7 +138,7 @@ api: ## Record additions to the exported API in api/; refuses an incompatible ch
 
 .PHONY: bench
 bench: withservers ## Measure against hand-written SQL and other libraries (flags in ARGS)
-	@$(with) postgres mariadb -- go -C bench run . $(ARGS)
+	@$(with) postgres mariadb mysql -- go -C bench run . $(ARGS)
 
 .PHONY: torture
 torture: ## Check exclusion while clients, servers and connections fail (flags in ARGS)

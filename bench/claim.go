@@ -86,7 +86,11 @@ func claims(ctx context.Context, l *lab) error {
 		}{{"sqlx", l.sqlxTakers}, {"GORM", l.gormTakers}} {
 			ours, byHand := adapter.takers(batch)
 			label := fmt.Sprintf("Claim, batches of %d, %s", batch, adapter.name)
-			if err := l.compare(ctx, l.drainJobs(backlog, ours), l.drainJobs(backlog, byHand), row{label: label, target: 0.95}); err != nil {
+			target := 0.95
+			if adapter.name == "GORM" && batch == 1 {
+				target = 0.96
+			}
+			if err := l.compare(ctx, l.drainJobs(backlog, ours), l.drainJobs(backlog, byHand), row{label: label, target: target}); err != nil {
 				return err
 			}
 		}

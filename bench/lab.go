@@ -100,11 +100,15 @@ type pools struct {
 	usual *sql.DB
 }
 
-func inLab(ctx context.Context, e *engine, budget time.Duration, name string, run func(context.Context, *lab) error) (err error) {
+func inLab(ctx context.Context, e *engine, budget time.Duration, name string, run func(context.Context, *lab) error) error {
 	dsn := os.Getenv(e.variable)
 	if dsn == "" {
 		return fmt.Errorf("%s is not set; run make bench", e.variable)
 	}
+	return inLabAt(ctx, e, dsn, budget, name, run)
+}
+
+func inLabAt(ctx context.Context, e *engine, dsn string, budget time.Duration, name string, run func(context.Context, *lab) error) (err error) {
 	admin, err := sql.Open(e.driver, dsn)
 	if err != nil {
 		return err

@@ -37,6 +37,7 @@ var benchmarks = []benchmark{
 	{"lease", false, leases},
 	{"handover", false, handovers},
 	{"waiters", false, manyWaiters},
+	{"fsync", false, withFsync},
 	{"memory", false, memory},
 }
 
