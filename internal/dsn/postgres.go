@@ -1,6 +1,7 @@
 package dsn
 
 import (
+	"cmp"
 	"context"
 	"crypto/tls"
 	"errors"
@@ -95,7 +96,7 @@ func postgresConfig(address string) (*pgx.ConnConfig, error) {
 	if hostaddr != "" {
 		config.LookupFunc = func(context.Context, string) ([]string, error) { return []string{hostaddr}, nil }
 	}
-	if err := limitTLSVersions(config); err != nil {
+	if err := cmp.Or(limitTLSVersions(config), requireAuth(config)); err != nil {
 		return nil, err
 	}
 	if err := checkPrintable(config.RuntimeParams, config.User, config.Host, config.Database); err != nil {
@@ -161,7 +162,7 @@ func limitTLSVersions(config *pgx.ConnConfig) error {
 // dropClientParameters leaves in sent only what is meant for the server. It
 // applies the table once more, for the parameters of a service file.
 func dropClientParameters(sent map[string]string) error {
-	for _, honoured := range []string{"hostaddr", "channel_binding", "ssl_min_protocol_version", "ssl_max_protocol_version"} {
+	for _, honoured := range []string{"hostaddr", "channel_binding", "require_auth", "ssl_min_protocol_version", "ssl_max_protocol_version"} {
 		delete(sent, honoured)
 	}
 	for name, value := range sent {

@@ -58,8 +58,8 @@ func certificate(t *testing.T) (certFile, keyFile string) {
 	return certFile, keyFile
 }
 
-// serverWithTLS starts a private server, unless the tests are not to use target.
-func serverWithTLS(t *testing.T, target testdb.Target, start func(*private.Set) (*private.Server, error)) (*private.Server, *sql.DB) {
+// privateServer starts a private server, unless the tests are not to use target.
+func privateServer(t *testing.T, target testdb.Target, start func(*private.Set) (*private.Server, error)) (*private.Server, *sql.DB) {
 	t.Helper()
 	testdb.New(t, target)
 	set, err := private.NewSet()
@@ -80,7 +80,7 @@ func TestPostgresTLSIsHonoured(t *testing.T) {
 	t.Parallel()
 	cert, key := certificate(t)
 	stranger, _ := certificate(t)
-	server, db := serverWithTLS(t, testdb.PostgresPgx, func(set *private.Set) (*private.Server, error) {
+	server, db := privateServer(t, testdb.PostgresPgx, func(set *private.Set) (*private.Server, error) {
 		return set.Postgres(t.Context(), "--ssl=on", "--ssl_cert_file="+cert, "--ssl_key_file="+key)
 	})
 	a := addressOf(t, server.DSN)
@@ -106,7 +106,7 @@ func TestMariaDBTLSIsHonoured(t *testing.T) {
 	t.Parallel()
 	cert, key := certificate(t)
 	stranger, _ := certificate(t)
-	server, db := serverWithTLS(t, testdb.MariaDB, func(set *private.Set) (*private.Server, error) {
+	server, db := privateServer(t, testdb.MariaDB, func(set *private.Set) (*private.Server, error) {
 		return set.MariaDB(t.Context(), "--ssl-cert="+cert, "--ssl-key="+key, "--ssl-ca="+cert)
 	})
 	for _, account := range []string{"encrypted IDENTIFIED BY 'pw' REQUIRE SSL", "certified IDENTIFIED BY 'pw' REQUIRE X509"} {
@@ -147,5 +147,35 @@ func TestRequestForTLSNeverFallsBackToPlainText(t *testing.T) {
 	}
 	for _, variable := range []string{"PGREQUIRESSL=1", "PGCHANNELBINDING=require"} {
 		a.try(t, "DATABASE_URL=postgres{url}", variable).exits(t, exitUnavailable)
+	}
+}
+
+func TestRequireAuthIsHonoured(t *testing.T) {
+	t.Parallel()
+	server, db := privateServer(t, testdb.PostgresPgx, func(set *private.Set) (*private.Server, error) { return set.Postgres(t.Context()) })
+	_, err := db.Exec("SET password_encryption = 'md5'; CREATE ROLE md5 LOGIN PASSWORD 'pw'; " +
+		"SET password_encryption = 'scram-sha-256'; CREATE ROLE scram LOGIN PASSWORD 'pw'")
+	require.NoError(t, err)
+	a := addressOf(t, server.DSN)
+	for _, c := range []struct {
+		role, methods string
+		exit          int
+	}{
+		{"scram", "scram-sha-256", 0},
+		{"scram", "!password,!md5,!none", 0},
+		{"md5", "md5,scram-sha-256", 0},
+		{"md5", "scram-sha-256", exitUnavailable},
+		{"md5", "!md5", exitUnavailable},
+		{"scram", "none", exitUnavailable},
+		{"scram", "scram", exitUsage},
+		{"scram", "md5,!password", exitUsage},
+	} {
+		t.Log(c.role, c.methods)
+		address := "DATABASE_URL=postgres://" + c.role + ":pw@{host}:{port}/{db}"
+		for _, variables := range [][]string{{address + "?require_auth=" + c.methods}, {address, "PGREQUIREAUTH=" + c.methods}} {
+			if p := a.try(t, variables...).exits(t, c.exit); c.exit != 0 {
+				assert.Contains(t, p.stderr.String(), "require_auth")
+			}
+		}
 	}
 }
