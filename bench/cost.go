@@ -4,7 +4,6 @@ import (
 	"context"
 	"database/sql"
 	"errors"
-	"strings"
 	"time"
 
 	"github.com/txlock/txlock"
@@ -67,22 +66,28 @@ func viaDoStatements(db *sql.DB) holder {
 }
 
 func mySQLCosts(ctx context.Context, l *lab) error {
-	sent := func(rewrite func(statement string, id lock.ID) string) op {
-		return onConn(l.near.plain, func(ctx context.Context, conn *sql.Conn, n int64) error {
-			id, answer := lock.ID{N: n}, 0
-			take, release := mysql.Statements(id)
+	var prefix, checked string
+	err := l.near.plain.QueryRowContext(ctx, "SELECT CONCAT('txlock:', LEFT(SHA2(DATABASE(), 256), 16), ':'), "+
+		"HEX(CONCAT(@@read_only, @@innodb_read_only, DATABASE()))").Scan(&prefix, &checked)
+	if err != nil {
+		return err
+	}
+	db := l.near.wrapped
+	sent := func(prefix string) op {
+		return onConn(db, func(ctx context.Context, conn *sql.Conn, n int64) error {
+			take, release := mysql.Statements(lock.ID{N: n}, prefix, checked)
+			var refused, missed bool
 			err := inTx(conn, func(ctx context.Context, tx *sql.Tx, _ int64) error {
-				return tx.QueryRowContext(ctx, rewrite(take, id)).Scan(&answer)
+				return tx.QueryRowContext(ctx, take).Scan(&refused)
 			}, l.update)(ctx, n)
-			return errors.Join(err, conn.QueryRowContext(ctx, rewrite(release, id)).Scan(&answer))
+			if err = errors.Join(err, conn.QueryRowContext(ctx, release).Scan(&missed)); refused || missed {
+				return errors.New("the statements did not take and release the lock")
+			}
+			return err
 		})
 	}
-	asIs := sent(func(statement string, _ lock.ID) string { return statement })
-	unhashed := sent(func(statement string, id lock.ID) string {
-		return strings.ReplaceAll(statement, mysql.Name(id), "'txlock:0123456789abcdef:"+id.String()+"'")
-	})
 	return errors.Join(
-		l.race(ctx, "XactLock's statements beside a bare lock", 0, asIs, l.byHand(l.near.plain, l.update)),
-		l.race(ctx, "the same with the name written out", 0, unhashed, l.byHand(l.near.plain, l.update)),
-		l.race(ctx, "XactLock beside its statements", 0, inTx(l.near.wrapped, viaXactLock, l.update), asIs))
+		l.race(ctx, "a first lock's statements beside a bare lock", 0, sent(""), l.byHand(db, l.update)),
+		l.race(ctx, "XactLock's statements beside a bare lock", 0, sent(prefix), l.byHand(db, l.update)),
+		l.race(ctx, "XactLock beside its statements", 0, inTx(db, viaXactLock, l.update), sent(prefix)))
 }

@@ -20,6 +20,7 @@ type conn struct {
 	tx                 *tx            // the open transaction, if it needs following
 	nextRepeatableRead bool           // SET TRANSACTION chose a level that the session does not show
 	settings           mysql.Settings // what the session's variables mean for a snapshot
+	shortcut           mysql.Shortcut
 	closed             bool
 	closeErr           error
 }

@@ -24,7 +24,7 @@ func (c *conn) beginDirect(ctx context.Context, opts driver.TxOptions, call *cal
 	if call.exact = false; err != nil {
 		return nil, err
 	}
-	t := &tx{inner: endByHand{inner}, conn: c, ctx: ctx, named: mysql.Tx{Level: level}}
+	t := &tx{inner: endByHand{inner}, conn: c, ctx: ctx, named: mysql.Tx{Level: level, Shortcut: &c.shortcut}}
 	joined := &joinedConn{innerConn: inner, dialect: call.actual, opening: opening}
 	// The transaction's own context would make the driver close the connection
 	// at a cancellation, which a MySQL wait must not.

@@ -61,7 +61,7 @@ func (c *conn) begin(ctx context.Context, opts driver.TxOptions) (driver.Tx, err
 	if level == sql.LevelDefault && c.nextRepeatableRead {
 		level = sql.LevelRepeatableRead
 	}
-	t := &tx{inner: inner, conn: c, ctx: ctx, named: mysql.Tx{Level: level}}
+	t := &tx{inner: inner, conn: c, ctx: ctx, named: mysql.Tx{Level: level, Shortcut: &c.shortcut}}
 	c.inTx, c.nextRepeatableRead = true, false
 	// PostgreSQL itself refuses statements after a failure, and frees the locks.
 	if c.pool.dialect() != lock.Postgres {

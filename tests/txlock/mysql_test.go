@@ -5,6 +5,7 @@ import (
 	"database/sql"
 	"errors"
 	"fmt"
+	"strings"
 	"testing"
 	"time"
 
@@ -57,6 +58,36 @@ func TestNamedLocksBelongToOneDatabase(t *testing.T) {
 		nowhere := *d
 		nowhere.DSN = config.FormatDSN()
 		require.ErrorContains(t, txlock.XactLock(t.Context(), begin(t, wrapped(t, &nowhere)), key), "name one in the DSN")
+	})
+}
+
+// A connection's first lock finds out the name that its later ones use.
+func TestLaterLocksFollowTheConnectionsDatabase(t *testing.T) {
+	testdb.Each(t, testdb.MySQLs, func(t *testing.T, d *testdb.Database) {
+		w, db := d.Watch(t), wrapped(t, d)
+		db.SetMaxOpenConns(1)
+		var name string
+		require.NoError(t, db.QueryRow("SELECT DATABASE()").Scan(&name))
+		// The server compares these two as equal.
+		twin := strings.ToUpper(name)
+		if w.Int("SELECT @@lower_case_table_names") != 0 {
+			twin += "_2"
+		}
+		w.Exec("CREATE DATABASE " + twin)
+		defer w.Exec("DROP DATABASE " + twin)
+		held := func(database string) bool {
+			return w.Int(fmt.Sprintf("SELECT IS_USED_LOCK(CONCAT('txlock:', LEFT(SHA2('%s', 256), 16), ':7')) IS NOT NULL", database)) == 1
+		}
+		session := 0
+		require.NoError(t, db.QueryRow("SELECT CONNECTION_ID()").Scan(&session))
+		for _, database := range []string{name, name, twin, twin, name} {
+			run(t, db, "USE "+database)
+			tx := holding(t, db, txlock.ID(7))
+			require.Equal(t, []bool{database == name, database == twin}, []bool{held(name), held(twin)})
+			require.NoError(t, tx.Commit())
+			require.False(t, held(name) || held(twin))
+		}
+		require.NoError(t, db.QueryRow("SELECT 1 FROM DUAL WHERE CONNECTION_ID() = ?", session).Scan(new(int)), "each release succeeded")
 	})
 }
 
@@ -310,6 +341,7 @@ func TestServerWideSettings(t *testing.T) {
 		})
 		t.Run("read-only server is a replica", func(t *testing.T) {
 			db := wrapped(t, d)
+			require.NoError(t, holding(t, db, other).Commit(), "while it was the primary")
 			run(t, db, "SET GLOBAL read_only = ON")
 			defer run(t, db, "SET GLOBAL read_only = OFF")
 			require.ErrorIs(t, txlock.XactLock(t.Context(), begin(t, db), other), txlock.ErrReplica)

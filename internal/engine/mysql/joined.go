@@ -2,7 +2,6 @@ package mysql
 
 import (
 	"database/sql"
-	"slices"
 	"strings"
 
 	"github.com/txlock/txlock/internal/lock"
@@ -57,6 +56,5 @@ const (
 // CommitAndRelease returns one message with two results. The first shows that the
 // commit succeeded, and the second is 0 if the release after it did too.
 func (t *Tx) CommitAndRelease(d lock.Dialect) string {
-	slices.Reverse(t.order)
-	return Join(d, CommitSQL, "SELECT 0", releaseSQL(t.order, ""))
+	return Join(d, CommitSQL, "SELECT 0", t.releaseSQL())
 }

@@ -43,6 +43,9 @@ const (
 
 	// MariaDB does not take -1 as "forever".
 	aYear = "31536000"
+
+	// Without a name, the server would send the whole expression back as the column's.
+	asAnswer = " AS answer"
 )
 
 // checks renders the start of a CASE that selects an answer above if ids cannot
@@ -83,8 +86,12 @@ func refusal(answer int) *lock.Failure {
 // takeSQL renders a statement that takes ids in order, and selects how many
 // it left.
 func takeSQL(ids []lock.ID, opening, seconds string) string {
+	return Marker + opening + takeCase(ids, seconds) + asAnswer
+}
+
+func takeCase(ids []lock.ID, seconds string) string {
 	var b strings.Builder
-	b.WriteString(Marker + opening + checks(ids))
+	b.WriteString(checks(ids))
 	for i, id := range ids {
 		b.WriteString(" WHEN GET_LOCK(" + Name(id) + ", " + seconds + ") IS NOT TRUE THEN " + strconv.Itoa(len(ids)-i))
 	}
@@ -100,7 +107,7 @@ func takeSlotSQL(slots []lock.ID) string {
 	for i, id := range slots {
 		b.WriteString(" WHEN GET_LOCK(" + Name(id) + ", 0) THEN " + strconv.Itoa(i))
 	}
-	b.WriteString(" ELSE " + strconv.Itoa(len(slots)) + " END")
+	b.WriteString(" ELSE " + strconv.Itoa(len(slots)) + " END" + asAnswer)
 	return b.String()
 }
 
@@ -125,13 +132,16 @@ func waitSQL(req lock.Request) string {
 // followed by a release, which would spoil the count of a key that was held
 // already.
 type taker struct {
-	conn   driver.Querier
-	tag    string
-	gentle bool // a cancellation should spare the connection
+	conn     driver.Querier
+	tag      string
+	gentle   bool      // a cancellation should spare the connection
+	shortcut *Shortcut // of the connection; nil if it has nowhere to keep one
+
+	tookShortcut bool
 }
 
 // take gets req's keys, or one of its slots, and returns what it holds.
-func (t taker) take(ctx context.Context, req lock.Request) ([]lock.ID, error) {
+func (t *taker) take(ctx context.Context, req lock.Request) ([]lock.ID, error) {
 	if req.Limit <= 1 {
 		return req.IDs, t.takeAll(ctx, req)
 	}
@@ -151,14 +161,14 @@ func (t taker) take(ctx context.Context, req lock.Request) ([]lock.ID, error) {
 }
 
 // takeAll gets all of req's keys, or none.
-func (t taker) takeAll(ctx context.Context, req lock.Request) error {
+func (t *taker) takeAll(ctx context.Context, req lock.Request) error {
 	ids := req.IDs
 	if slices.ContainsFunc(ids, unfitForAnyServer) {
 		return refusal(answerBadName)
 	}
 	for taken := 0; taken < len(ids); taken++ {
 		// Trying first keeps a short timeout from striking a free key.
-		left, err := t.ask(ctx, takeSQL(ids[taken:], "SELECT ", "0"))
+		left, err := t.try(ctx, ids[taken:])
 		switch {
 		case err != nil:
 			// It is unknown how far the statement got.
@@ -183,9 +193,9 @@ func (t taker) takeAll(ctx context.Context, req lock.Request) error {
 const gentleFor, gentleStep = time.Second, 100 * time.Millisecond
 
 // wait queues for req's only key.
-func (t taker) wait(ctx context.Context, req lock.Request) *lock.Failure {
+func (t *taker) wait(ctx context.Context, req lock.Request) *lock.Failure {
 	for start := time.Now(); !req.Spent(); {
-		step, asker := req, t
+		step, asker := req, *t
 		asker.gentle = t.gentle && ctx.Done() != nil && time.Since(start) < gentleFor
 		if end := time.Now().Add(gentleStep); asker.gentle && (req.Blocks() || end.Before(req.Until)) {
 			step.Until = end
@@ -213,22 +223,30 @@ func (t taker) wait(ctx context.Context, req lock.Request) *lock.Failure {
 	return req.GaveUp(nil)
 }
 
-func (t taker) ask(ctx context.Context, query string) (int, error) {
+func (t *taker) ask(ctx context.Context, query string) (int, error) {
+	text, err := t.askText(ctx, query)
+	if err != nil {
+		return 0, err
+	}
+	return strconv.Atoi(text)
+}
+
+func (t *taker) askText(ctx context.Context, query string) (string, error) {
 	if t.gentle {
 		var stop func()
 		ctx, stop = lock.WithGrace(ctx)
 		defer stop()
 	}
-	return number(ctx, t.conn, query+t.tag)
+	return driver.Text(ctx, t.conn, query+t.tag)
 }
 
 // giveBack releases what a failed request may have taken, and returns f.
-func (t taker) giveBack(ctx context.Context, ids []lock.ID, f *lock.Failure) *lock.Failure {
+func (t *taker) giveBack(ctx context.Context, ids []lock.ID, f *lock.Failure) *lock.Failure {
 	if len(ids) == 0 || f.Dirty {
 		return f
 	}
-	t.tag = ""
-	if _, err := t.ask(ctx, releaseSQL(ids, "")); err != nil {
+	untagged := taker{conn: t.conn, gentle: t.gentle}
+	if _, err := untagged.ask(ctx, releaseSQL(ids, "")); err != nil {
 		f.Aborted, f.Dirty = true, true
 	}
 	return f
@@ -242,7 +260,7 @@ func releaseSQL(ids []lock.ID, tag string) string {
 	for _, id := range ids {
 		b.WriteString(", RELEASE_LOCK(" + Name(id) + ") IS NOT TRUE")
 	}
-	b.WriteString(")" + tag)
+	b.WriteString(")" + asAnswer + tag)
 	return b.String()
 }
 
@@ -264,10 +282,4 @@ func number(ctx context.Context, conn driver.Querier, query string) (int, error)
 		return 0, err
 	}
 	return strconv.Atoi(text)
-}
-
-// Statements returns what takes and what releases a free key, for benchmarks.
-func Statements(id lock.ID) (take, release string) {
-	req := lock.Request{IDs: []lock.ID{id}}
-	return takeSQL(req.IDs, "SELECT ", "0") + req.XactTag(), releaseSQL(req.IDs, "")
 }

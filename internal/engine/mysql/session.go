@@ -17,7 +17,8 @@ const (
 
 // LockSession takes a named lock.
 func (Engine) LockSession(ctx context.Context, conn driver.Querier, req lock.Request) error {
-	err := taker{conn, req.SessionTag(), false}.takeAll(ctx, req)
+	t := taker{conn: conn, tag: req.SessionTag()}
+	err := t.takeAll(ctx, req)
 	// A try may be a re-entry, whose count is unknown after an error.
 	if f := lock.FailureOf(err); f != nil && f.Err != nil && req.Try {
 		f.Dirty = true
@@ -46,7 +47,8 @@ func (Engine) Hold(ctx context.Context, conn driver.Querier, req lock.Request, e
 	if _, err := conn.Exec(ctx, setExpirySQL+strconv.FormatInt(int64(seconds), 10)); err != nil {
 		return lock.ID{}, failure(err)
 	}
-	taken, err := taker{conn, req.HoldTag(), true}.take(ctx, req)
+	t := taker{conn: conn, tag: req.HoldTag(), gentle: true}
+	taken, err := t.take(ctx, req)
 	if f := lock.FailureOf(err); f != nil && !f.Dirty {
 		ctx, stop := lock.WithGrace(ctx)
 		defer stop()

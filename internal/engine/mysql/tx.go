@@ -21,10 +21,12 @@ type Tx struct {
 	HasRead    bool               // a statement may have opened the read view
 	HasTouched bool               // a statement may have used a table in any way
 	Settings   *Settings          // of the connection; not nil once HasTouched is set
+	Shortcut   *Shortcut          // of the connection
 	OnReplica  bool               // the server refused a lock as read-only
 
 	held   map[lock.ID]bool
 	order  []lock.ID // of taking
+	short  bool      // the only key was taken by the shortcut
 	owned  bool      // the library began it
 	waived bool      // a lock was taken after a read, with AllowStale
 }
@@ -48,7 +50,11 @@ func (t *Tx) Lock(ctx context.Context, conn driver.Querier, req lock.Request) er
 	if len(req.IDs) == 0 {
 		return nil
 	}
-	taken, err := taker{conn, tag, true}.take(ctx, req)
+	taker := taker{conn: conn, tag: tag, gentle: true}
+	if !t.Holds() {
+		taker.shortcut = t.Shortcut // The release needs it unchanged.
+	}
+	taken, err := taker.take(ctx, req)
 	if err != nil {
 		t.OnReplica = t.OnReplica || lock.Is(err, lock.Replica)
 		return err
@@ -60,6 +66,7 @@ func (t *Tx) Lock(ctx context.Context, conn driver.Querier, req lock.Request) er
 		t.held[id] = true
 	}
 	t.order = append(t.order, taken...)
+	t.short = taker.tookShortcut && len(t.order) == 1
 	t.waived = t.waived || t.HasRead && req.AllowStale
 	return nil
 }
@@ -87,9 +94,16 @@ func (t *Tx) Holds() bool { return len(t.held) > 0 }
 
 // Release frees the locks. It must follow the commit or rollback.
 func (t *Tx) Release(ctx context.Context, conn driver.Querier) error {
+	return expectZero(ctx, conn, t.releaseSQL())
+}
+
+func (t *Tx) releaseSQL() string {
+	if t.short {
+		return t.Shortcut.releaseSQL(t.order[0])
+	}
 	// The server finds its newest locks first.
 	slices.Reverse(t.order)
-	return expectZero(ctx, conn, releaseSQL(t.order, ""))
+	return releaseSQL(t.order, "")
 }
 
 // RolledBack reports whether the server ended the transaction when a
