@@ -89,10 +89,14 @@ func (Engine) UnlockAll(ctx context.Context, conn driver.Querier) error {
 
 // HoldAttempt returns the first statement of a hold. That is a transaction lock
 // in a private, idle transaction, which pins the server's connection even behind
-// a pooler.
+// a pooler. A standby refuses READ WRITE, which is the cheapest way to tell one.
 func HoldAttempt(req lock.Request, expiry time.Duration) string {
-	return "BEGIN ISOLATION LEVEL READ COMMITTED; SET LOCAL idle_in_transaction_session_timeout = " + strconv.FormatInt(expiry.Milliseconds(), 10) + "; " +
-		attemptOpen + " WHEN " + liftTransactionTimeout + " THEN 0 ELSE " + shapeOf(req).tryAll(inlineKeys(candidates(req))) + attemptClose + req.HoldTag()
+	begin := "BEGIN ISOLATION LEVEL READ COMMITTED READ WRITE; SET LOCAL idle_in_transaction_session_timeout = " + strconv.FormatInt(expiry.Milliseconds(), 10)
+	keys := inlineKeys(candidates(req))
+	if req.Limit > 1 {
+		return begin + "; SELECT generate_series(1, CASE WHEN " + liftTransactionTimeout + " THEN 0 ELSE " + shapeOf(req).tryAll(keys) + attemptClose + req.HoldTag()
+	}
+	return begin + "; SELECT WHERE CASE WHEN " + liftTransactionTimeout + " THEN false ELSE " + keys.call(xactTry, req.Shared) + " END" + req.HoldTag()
 }
 
 // Hold takes a lock that lasts while conn keeps talking.

@@ -17,7 +17,10 @@ const (
 
 const (
 	isReplica = "pg_is_in_recovery()"
-	isStale   = "current_setting('transaction_isolation') NOT LIKE 'read %'" // committed or uncommitted
+	// A function is quicker to resolve than an operator, which counts
+	// where the server plans a statement each time.
+	isFresh = "textlike(current_setting('transaction_isolation'), 'read %')" // committed or uncommitted
+	isStale = "NOT " + isFresh
 
 	attemptOpen  = "SELECT generate_series(1, CASE WHEN " + isReplica + " THEN 4"
 	attemptStale = " WHEN " + isStale + " THEN 2"
@@ -175,7 +178,8 @@ func (s shape) attempt(blocks string, keys keyText) string {
 	wait := keys.call(xactLock, s.shared)
 	switch {
 	case s.owned:
-		return attemptOpen + " ELSE " + s.tryAll(keys) + " + 2 * CAST(" + isStale + " AS int4)" + attemptClose
+		// Counting from -1 adds rowsStale.
+		return "SELECT generate_series(CASE WHEN " + isFresh + " THEN 1 ELSE -1 END, CASE WHEN " + isReplica + " THEN 4 ELSE " + s.tryAll(keys) + attemptClose
 	case s.many:
 		return s.checks() + " WHEN NOT " + blocks + " THEN 0 WHEN (SELECT count(1) FROM (SELECT " + wait + keys.from() + ") AS locks) > 0 THEN 1" + attemptClose
 	case s.try:

@@ -56,7 +56,7 @@ func Lock(ctx context.Context, tx driver.Querier, req lock.Request, rows int64, 
 
 // refusal explains a row count that says neither acquired nor busy.
 func refusal(rows int64) *lock.Failure {
-	if rows == rowsReplica {
+	if rows&^rowsStale == rowsReplica {
 		return &lock.Failure{Outcome: lock.Replica}
 	}
 	return &lock.Failure{Dirty: true, Reason: "the driver reported " + strconv.FormatInt(rows, 10) + " rows for the lock statement"}
