@@ -112,7 +112,7 @@ type ownedTx struct {
 func (l *Locker) begin(ctx context.Context, c *call, caller sched.Call, opts driver.TxOptions) (tx ownedTx, err error) {
 	tx.ticket, err = l.acquire(ctx, c, caller, func(wait, statements context.Context, _ *lock.Request) (undo func(), err error) {
 		tx.OwnedTx, err = l.pool.Begin(wait, statements, opts)
-		return func() { tx.rollback(ctx, false) }, err
+		return func() { tx.Rollback(ctx, false) }, err
 	})
 	return tx, err
 }
@@ -123,7 +123,7 @@ func (tx ownedTx) run(ctx context.Context, c *call, fn step) error {
 	end := func() {
 		if open {
 			open = false
-			tx.rollback(ctx, onReplica)
+			tx.Rollback(ctx, onReplica)
 		}
 	}
 	defer tx.ticket.Leave()
@@ -140,19 +140,11 @@ func (tx ownedTx) run(ctx context.Context, c *call, fn step) error {
 			return c.subject().Refuse("rolled back, as the context ended before the commit: "+err.Error(), err, ErrTxAborted)
 		}
 		open = false
-		ending, stop := lock.WithGrace(ctx)
-		defer stop()
-		if err := tx.Commit(ending); err != nil {
+		if err := tx.Commit(ctx); err != nil {
 			return (c.subject() + ": commit").Explain(engine.FailureOf(err))
 		}
 		return nil
 	})
-}
-
-func (tx ownedTx) rollback(ctx context.Context, discard bool) {
-	ending, stop := lock.WithGrace(ctx)
-	defer stop()
-	tx.Rollback(ending, discard)
 }
 
 // retryable reports whether the server undid the transaction because of

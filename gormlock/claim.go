@@ -50,7 +50,11 @@ func Claim[T any](query *gorm.DB, limit int, fn func(tx *gorm.DB, rows []T) erro
 		selecting := query.Clauses().Session(&gorm.Session{Initialized: true})
 		selecting.Statement.Context, selecting.Statement.ConnPool = ctx, tx
 		// A scope runs after query's own, which could otherwise replace the limit.
-		err = selecting.Scopes(func(db *gorm.DB) *gorm.DB { return claiming(db.Limit(limit)) }).Find(&rows).Error
+		var claim claimQuery
+		err = selecting.Scopes(func(db *gorm.DB) *gorm.DB { return claim.lock(db.Limit(limit)) }).Find(&rows).Error
+		if claim.sent != nil {
+			err = claim.sent.explain(ctx, err)
+		}
 		return rows, err
 	}
 	return rowlock.Claim(ctx, pool, familyOf(query), find, func(ctx context.Context, tx gorm.ConnPool, rows []T) error {
@@ -58,14 +62,20 @@ func Claim[T any](query *gorm.DB, limit int, fn func(tx *gorm.DB, rows []T) erro
 	})
 }
 
-// claiming gives db's statement the lock of a Claim, with the further options of
+// claimQuery is the query of one Claim. Claim sees that query's error, and can
+// explain it afterwards, so GORM may read the rows straight from the driver.
+type claimQuery struct {
+	sent *lockedQuery // if it does
+}
+
+// lock gives db's statement the lock of a Claim, with the further options of
 // any ForUpdate(SkipLocked) that it has.
-func claiming(db *gorm.DB) *gorm.DB {
+func (c *claimQuery) lock(db *gorm.DB) *gorm.DB {
 	r := request{strength: rowlock.Update, opts: []RowOption{SkipLocked}}
 	if own, ok := db.Statement.Clauses[forClause].Expression.(request); ok && own.strength == r.strength && own.lock().SkipLocked {
 		r = own
 	}
-	r.claims = true
+	r.claim = c
 	attach(db.Statement, r)
 	return db
 }

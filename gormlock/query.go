@@ -23,8 +23,9 @@ type lockedQuery struct {
 	stmt    *gorm.Statement
 	tx      driver.Tx
 	locking *rowlock.Statement
-	err     error // why nothing may be sent
-	byRows  bool  // Rows or Scan runs the statement
+	claim   *claimQuery // nil outside Claim
+	err     error       // why nothing may be sent
+	byRows  bool        // Rows or Scan runs the statement
 }
 
 func newLockedQuery(stmt *gorm.Statement, err error) *lockedQuery {
@@ -32,28 +33,53 @@ func newLockedQuery(stmt *gorm.Statement, err error) *lockedQuery {
 	return &lockedQuery{ConnPool: unguarded(stmt.ConnPool), stmt: stmt, err: err, byRows: rows == true}
 }
 
+// inTx calls send once it is sure that q is in a transaction, and explains any error.
+func (q *lockedQuery) inTx(ctx context.Context, text string, send func(context.Context) error) error {
+	q.stmt.ConnPool = q.ConnPool
+	if q.err != nil {
+		return q.err
+	}
+	q.locking.SQL = text // A plugin's clause may follow the lock.
+	err := q.tx.Run(q.pastGuard(ctx), func(ctx context.Context, _ lock.Dialect) error { return send(ctx) })
+	if lock.Is(err, lock.NoTransaction) {
+		return noTransaction(rowLock)
+	}
+	return q.explain(ctx, err)
+}
+
 // run sends the query, and returns a database that answers with its rows. Reading
 // them from there gives txlock's sentinels to an error that arrives with a later row.
 func (q *lockedQuery) run(ctx context.Context, text string, args []any) (*sql.DB, error) {
-	q.stmt.ConnPool = q.ConnPool
-	if q.err != nil {
-		return nil, q.err
-	}
-	q.locking.SQL = text // A plugin's clause may follow the lock.
 	var result *rowlock.Result
-	err := q.tx.Run(q.pastGuard(ctx), func(ctx context.Context, _ lock.Dialect) (err error) {
+	err := q.inTx(ctx, text, func(ctx context.Context) (err error) {
 		result, err = q.locking.Query(ctx, q.tx, func(ctx context.Context, text string) (*sql.Rows, error) {
 			return q.send(ctx, text, args)
 		})
 		return err
 	})
-	switch {
-	case lock.Is(err, lock.NoTransaction):
-		return nil, noTransaction(rowLock)
-	case err != nil:
-		return nil, q.locking.Explain(q.pastGuard(ctx), q.tx, err)
+	if err != nil {
+		return nil, err
 	}
 	return result.DB(), nil
+}
+
+// runForClaim returns the driver's own rows, and leaves their errors to Claim.
+func (q *lockedQuery) runForClaim(ctx context.Context, text string, args []any) (rows *sql.Rows, err error) {
+	q.claim.sent = q
+	err = q.inTx(ctx, text, func(ctx context.Context) (err error) {
+		if err = q.locking.Prepare(ctx, q.tx); err == nil {
+			rows, err = q.send(ctx, text, args)
+		}
+		return err
+	})
+	return rows, err
+}
+
+func (q *lockedQuery) explain(ctx context.Context, err error) error {
+	if err == nil {
+		return nil
+	}
+	return q.locking.Explain(q.pastGuard(ctx), q.tx, err)
 }
 
 func (q *lockedQuery) send(ctx context.Context, text string, args []any) (*sql.Rows, error) {
@@ -65,6 +91,9 @@ func (q *lockedQuery) send(ctx context.Context, text string, args []any) (*sql.R
 }
 
 func (q *lockedQuery) QueryContext(ctx context.Context, query string, args ...any) (*sql.Rows, error) {
+	if q.claim != nil && q.err == nil && q.locking.IsPlain() {
+		return q.runForClaim(ctx, query, args)
+	}
 	result, err := q.run(ctx, query, args)
 	if err != nil {
 		// Scan reads its error from the statement's own handle, and after a scope

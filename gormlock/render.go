@@ -36,6 +36,7 @@ func buildLock(c clause.Clause, builder clause.Builder) {
 		r.err = errTwoLocks
 	}
 	q := newLockedQuery(stmt, r.err)
+	q.claim = r.claim
 	if q.tx = possibleTx(q.ConnPool, familyOf(stmt.DB)); q.tx == nil && !stmt.DryRun {
 		q.err = noTransaction(rowLock)
 	}

@@ -1,6 +1,7 @@
 package gormlock
 
 import (
+	"cmp"
 	"slices"
 	"time"
 
@@ -82,7 +83,7 @@ const forClause = "FOR"
 type request struct {
 	strength lock.Strength
 	opts     []RowOption
-	claims   bool
+	claim    *claimQuery // nil outside Claim
 	err      error
 }
 
@@ -92,7 +93,7 @@ func (request) Build(clause.Builder) {}
 // lock returns the lock that r asks for, where its options override defaults.
 func (r request) lock(defaults ...RowOption) rowlock.Lock {
 	l := rowlock.New(r.strength, slices.Concat(defaults, r.opts)...)
-	l.Claims = r.claims
+	l.Claims = r.claim != nil
 	return l
 }
 
@@ -109,7 +110,7 @@ func scope(strength lock.Strength, opts []RowOption) RowLock {
 func attach(stmt *gorm.Statement, r request) {
 	if earlier := stmt.Clauses[forClause].Expression; earlier != nil && r.err == nil {
 		if earlier, ours := earlier.(request); ours && earlier.lock().Equal(r.lock()) {
-			r.claims, r.err = r.claims || earlier.claims, earlier.err
+			r.claim, r.err = cmp.Or(r.claim, earlier.claim), earlier.err
 		} else {
 			r.err = errTwoLocks
 		}

@@ -98,7 +98,7 @@ type TxOptions struct {
 }
 
 // OwnedTx is a transaction that the library began. Either way to end it also
-// releases its connection.
+// releases its connection, and goes on for [lock.Grace] after its context has ended.
 type OwnedTx interface {
 	// Handle returns what the application's function gets, such as a *sql.Tx.
 	Handle() any

@@ -16,7 +16,7 @@ import (
 // Classify explains a driver's error and says which family it comes from. It
 // returns nil and zero for any other error.
 func Classify(err error) (*lock.Failure, lock.Dialect) {
-	for d := lock.Postgres; d <= lock.SQLite; d++ {
+	for d := lock.Postgres; err != nil && d <= lock.SQLite; d++ {
 		if f := engines[d].Classify(err); f != nil {
 			return f, d
 		}

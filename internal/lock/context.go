@@ -3,6 +3,7 @@ package lock
 import (
 	"context"
 	"errors"
+	"sync"
 	"time"
 )
 
@@ -18,12 +19,34 @@ func WithGrace(ctx context.Context) (_ context.Context, stop func()) {
 		return ctx, func() {}
 	}
 	late, cancel := context.WithCancel(context.WithoutCancel(ctx))
-	unwatch := context.AfterFunc(ctx, func() {
-		timer := time.AfterFunc(Grace, cancel)
-		context.AfterFunc(late, func() { timer.Stop() })
-	})
+	unwatch := AfterGrace(ctx, cancel)
 	return late, func() {
 		unwatch()
 		cancel()
+	}
+}
+
+// AfterGrace calls f when a context from [WithGrace] would end. stop reports whether
+// it has kept f from being called.
+func AfterGrace(ctx context.Context, f func()) (stop func() bool) {
+	var timer struct {
+		sync.Mutex
+		*time.Timer
+
+		stopped bool
+	}
+	unwatch := context.AfterFunc(ctx, func() {
+		timer.Lock()
+		defer timer.Unlock()
+		if !timer.stopped {
+			timer.Timer = time.AfterFunc(Grace, f)
+		}
+	})
+	return func() bool {
+		unwatch()
+		timer.Lock()
+		defer timer.Unlock()
+		timer.stopped = true
+		return timer.Timer == nil || timer.Stop()
 	}
 }

@@ -70,11 +70,15 @@ type ownedTx struct {
 func (t *ownedTx) Handle() any { return pgx.Tx(t.tx) }
 
 func (t *ownedTx) Rollback(ctx context.Context, discard bool) {
+	ctx, stop := lock.WithGrace(ctx)
+	defer stop()
 	err := t.tx.Rollback(ctx)
 	t.conn.Release(discard || err != nil && !errors.Is(err, pgx.ErrTxClosed))
 }
 
 func (t *ownedTx) Commit(ctx context.Context) error {
+	ctx, stop := lock.WithGrace(ctx)
+	defer stop()
 	if t.conn.conn.PgConn().TxStatus() == 'I' {
 		t.tx.ended.Store(true) // fn has ended it, perhaps through the connection.
 	}

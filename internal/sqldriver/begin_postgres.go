@@ -3,11 +3,8 @@ package sqldriver
 import (
 	"context"
 	"database/sql"
-	"runtime"
 	"strings"
-	"sync"
 	"sync/atomic"
-	"weak"
 
 	"github.com/txlock/txlock/internal/driver"
 	"github.com/txlock/txlock/internal/engine"
@@ -20,7 +17,7 @@ import (
 // behind a wrapper it must come before that BeginTx. Where it cannot, a lost
 // setting is an error.
 func (t *ownedTx) beginOnPostgres(wait, ctx context.Context, req lock.Request) error {
-	wrapped, facts := !t.onPlainDriver(), t.pool.wrapper()
+	wrapped, facts := !t.onPlainDriver(), &t.pool.wrapper
 	canLockFirst := wrapped && t.conn != nil && !facts.refusesSecondBegin.Load()
 	if canLockFirst && facts.allowsSecondBegin.Load() && t.opts.Isolation >= sql.LevelRepeatableRead {
 		return t.lockThenBegin(ctx, req, t.opts.Isolation)
@@ -94,10 +91,10 @@ func (t *ownedTx) lockThenBegin(ctx context.Context, req lock.Request, level sql
 	}
 	switch {
 	case kept:
-		t.pool.wrapper().allowsSecondBegin.Store(true)
+		t.pool.wrapper.allowsSecondBegin.Store(true)
 		return nil
 	case err == nil, strings.Contains(err.Error(), "unexpected transaction status"): // lib/pq, which has no code for it
-		t.pool.wrapper().refusesSecondBegin.Store(true)
+		t.pool.wrapper.refusesSecondBegin.Store(true)
 		return lock.Broken(driver.ErrRetry)
 	}
 	f := engine.FailureOf(err)
@@ -115,24 +112,11 @@ type wrapperFacts struct {
 	looking atomic.Bool              // for those, or no longer able to
 }
 
-// knownWrappers maps a weak.Pointer[sql.DB] to its *wrapperFacts. They outlive a
-// Locker, which may be made for one call, since learning them can cost a connection.
-var knownWrappers sync.Map
-
-func wrapperFactsOf(db *sql.DB) *wrapperFacts {
-	id := weak.Make(db)
-	facts, known := knownWrappers.LoadOrStore(id, new(wrapperFacts))
-	if !known {
-		runtime.AddCleanup(db, func(id weak.Pointer[sql.DB]) { knownWrappers.Delete(id) }, id)
-	}
-	return facts.(*wrapperFacts)
-}
-
 // customSettings returns the names of the custom settings that the application's
 // BeginTx may just have set. Only another connection can see them, and one call at
 // a time uses one, if the pool has it to spare.
 func (p *Pool) customSettings(ctx context.Context) []string {
-	facts, limit := p.wrapper(), p.Limit()
+	facts, limit := &p.wrapper, p.Limit()
 	if (limit == 0 || p.InUse() < limit) && !isMock(p.db.Driver()) && facts.looking.CompareAndSwap(false, true) {
 		look, cancel := context.WithTimeout(ctx, lock.Grace/2)
 		defer cancel()

@@ -75,30 +75,31 @@ func (t *ownedTx) unrestored() bool {
 }
 
 func (t *ownedTx) Rollback(ctx context.Context, discard bool) {
-	defer context.AfterFunc(ctx, t.cancel)()
+	defer lock.AfterGrace(ctx, t.cancel)()
 	discard = t.unrestored() || discard
 	err := t.tx.Rollback()
 	t.release(discard || err != nil && !errors.Is(err, sql.ErrTxDone))
 }
 
 func (t *ownedTx) Commit(ctx context.Context) error {
-	untie := context.AfterFunc(ctx, t.cancel)
+	stop := lock.AfterGrace(ctx, t.cancel)
 	discard := t.unrestored()
 	err := t.tx.Commit()
-	if interrupted := !untie(); interrupted && err == nil && t.opts.Dialect == lock.Postgres {
+	interrupted := !stop()
+	if interrupted && err == nil && t.opts.Dialect == lock.Postgres {
 		// lib/pq has cancelled the wait for a synchronous standby, and the server
 		// then reports success for a commit that a failover would lose.
-		err = lock.Broken(context.Cause(ctx))
+		err = lock.Broken(context.Canceled)
 	}
 	if err != nil {
-		err = t.explainCommit(ctx, err)
+		err = t.explainCommit(ctx, err, interrupted)
 	}
 	t.release(discard || lock.Dirty(err))
 	return err
 }
 
 // explainCommit tells a refused commit from one whose answer was lost.
-func (t *ownedTx) explainCommit(ctx context.Context, err error) *lock.Failure {
+func (t *ownedTx) explainCommit(ctx context.Context, err error, interrupted bool) *lock.Failure {
 	switch {
 	case errors.Is(err, sql.ErrTxDone):
 		return engine.EndedByFn(err)
@@ -109,10 +110,10 @@ func (t *ownedTx) explainCommit(ctx context.Context, err error) *lock.Failure {
 			"open the database with txlock.Open, which refuses those"}
 	}
 	return engine.CommitFailure(err, func() bool {
-		if t.conn == nil || ctx.Err() != nil {
+		if t.conn == nil || interrupted {
 			return engine.Answered(err)
 		}
-		ctx, cancel := context.WithTimeout(ctx, lock.Grace)
+		ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), lock.Grace)
 		defer cancel()
 		return t.conn.PingContext(ctx) == nil
 	})

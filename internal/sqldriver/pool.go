@@ -3,9 +3,11 @@ package sqldriver
 import (
 	"context"
 	"database/sql"
+	"runtime"
 	"sync"
 	"sync/atomic"
 	"time"
+	"weak"
 
 	"github.com/txlock/txlock/internal/driver"
 	"github.com/txlock/txlock/internal/engine"
@@ -15,12 +17,34 @@ import (
 // Pool is a *sql.DB as a [driver.Beginner].
 type Pool struct {
 	querier
+	*dbFacts
 
-	db       *sql.DB
-	beneath  *pgxPool // if db draws its connections from one
-	opener   Opener
+	db     *sql.DB
+	opener Opener
+}
+
+// dbFacts is what has been learnt of a *sql.DB. It outlives a Pool, which may be made
+// for one call, since learning it takes reflection and can cost a connection.
+type dbFacts struct {
+	beneath  *pgxPool      // if it draws its connections from one
 	detected atomic.Uint32 // a lock.Dialect
-	wrapper  func() *wrapperFacts
+	wrapper  wrapperFacts
+}
+
+// knownDBs maps a weak.Pointer[sql.DB] to its *dbFacts.
+var knownDBs sync.Map
+
+func factsOf(db *sql.DB) *dbFacts {
+	id := weak.Make(db)
+	facts, known := knownDBs.Load(id)
+	if !known {
+		first := &dbFacts{beneath: pgxPoolBeneath(db)}
+		first.detected.Store(uint32(DialectOf(db.Driver())))
+		if facts, known = knownDBs.LoadOrStore(id, first); !known {
+			runtime.AddCleanup(db, func(id weak.Pointer[sql.DB]) { knownDBs.Delete(id) }, id)
+		}
+	}
+	return facts.(*dbFacts)
 }
 
 // NewPool returns db as a pool. With a nil opener its transactions are *sql.Tx.
@@ -28,10 +52,7 @@ func NewPool(db *sql.DB, opener Opener) *Pool {
 	if opener == nil {
 		opener = Plain(db, func(tx *sql.Tx) any { return tx })
 	}
-	p := &Pool{querier: querier{db}, db: db, beneath: pgxPoolBeneath(db), opener: opener}
-	p.wrapper = sync.OnceValue(func() *wrapperFacts { return wrapperFactsOf(db) })
-	p.detected.Store(uint32(DialectOf(db.Driver())))
-	return p
+	return &Pool{querier{db}, factsOf(db), db, opener}
 }
 
 // Identity implements [driver.Pool].

@@ -20,13 +20,6 @@ type Query struct {
 	top    *selection
 }
 
-// Read reads query as d does by default. It accepts any text, and leaves
-// finding fault to [Query.Check].
-func Read(query string, d lock.Dialect) *Query {
-	query = strings.TrimPrefix(query, byteOrderMark)
-	return read(query, d, readings(query, d)[0])
-}
-
 func read(text string, d lock.Dialect, escapes reading) *Query {
 	q := &Query{tree: readTree(text, d, escapes), parser: parser{text: text, family: d.Family()}}
 	q.Text, q.top = text[:q.tree.end], q.parser.query(q.tree.nodes)

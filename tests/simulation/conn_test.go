@@ -224,12 +224,16 @@ type tx struct {
 func (t tx) Handle() any { return t }
 
 func (t tx) Commit(ctx context.Context) error {
+	ctx, stop := lock.WithGrace(ctx)
+	defer stop()
 	_, err := t.conn.Exec(ctx, "COMMIT")
 	t.conn.Release(err != nil)
 	return err
 }
 
 func (t tx) Rollback(ctx context.Context, _ bool) {
+	ctx, stop := lock.WithGrace(ctx)
+	defer stop()
 	_, err := t.conn.Exec(ctx, "ROLLBACK")
 	t.conn.Release(err != nil)
 }

@@ -1,6 +1,7 @@
 package sqltext_test
 
 import (
+	"fmt"
 	"math/rand/v2"
 	"testing"
 
@@ -102,5 +103,16 @@ func TestHintsJoinTheQuerysOwn(t *testing.T) {
 		"WITH c AS (SELECT 1) SELECT 1 FROM a":   "WITH c AS (SELECT 1) SELECT /*+ H */ 1 FROM a",
 	} {
 		assert.Equal(t, want, sqltext.Read(query, lock.MySQL).WithHints("H"))
+	}
+}
+
+// There are more texts here than the cache has slots.
+func TestRepeatedQueryIsReadAsItsOwnTextAndDialect(t *testing.T) {
+	for range 2 {
+		for i := range 1000 {
+			text := fmt.Sprint("SELECT a FROM t", i)
+			require.Equal(t, text, sqltext.Read(text+" # b", lock.MySQL).Text)
+			require.Equal(t, text+" # b", sqltext.Read(text+" # b", lock.Postgres).Text)
+		}
 	}
 }
