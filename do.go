@@ -53,7 +53,7 @@ func (l *Locker) Do(ctx context.Context, key Key, fn func(ctx context.Context) e
 }
 
 func (l *Locker) startJob(ctx context.Context, c *call) (*job, error) {
-	d, caller, err := l.settle(ctx, c, sched.Job)
+	d, caller, err := l.prepare(ctx, c, sched.Job)
 	if d == 0 {
 		return nil, err
 	}
@@ -78,7 +78,7 @@ func (l *Locker) startJob(ctx context.Context, c *call) (*job, error) {
 	j.start()
 	// Otherwise only a goroutine of its own lets a release be abandoned.
 	if pool, ok := l.pool.(driver.Interrupter); ok && pool.Interrupts() {
-		l.young.add(j)
+		l.unwatched.add(j)
 	} else {
 		j.watch()
 	}

@@ -27,5 +27,8 @@
 // sqlxlock and gormlock have these calls for sqlx and GORM, and row locks.
 // pgxlock has them for native pgx, and interop has other libraries' keys.
 // httplock puts a mutex on a request, lease has locks with a token and an
-// expiry, and txlocktest has expectations for go-sqlmock.
+// expiry, and txlocktest lets code that locks be tested with go-sqlmock.
+//
+// The modules ginlock and echolock are httplock for Gin and Echo, otellock reports
+// to OpenTelemetry, and cmd/txlockvet finds locks that protect nothing.
 package txlock

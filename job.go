@@ -16,21 +16,21 @@ import (
 type job struct {
 	*call
 
-	dialect lock.Dialect
-	engine  engine.Sessions
-	ticket  *sched.Ticket
-	conn    driver.Conn
-	id      lock.ID   // the key, or the slot of it that is held
-	proven  time.Time // when the last answered statement was sent
+	dialect      lock.Dialect
+	engine       engine.Sessions
+	ticket       *sched.Ticket
+	conn         driver.Conn
+	id           lock.ID   // the key, or the slot of it that is held
+	lastAnswered time.Time // when the last answered statement was sent
 
-	talking    chan struct{}   // a mutex for conn, whose wait a context can end
-	statements context.Context // ends when the connection is to be given up
-	hangUp     context.CancelFunc
-	standing   context.Context // ends with the loss as its cause
-	fall       context.CancelCauseFunc
-	finished   chan struct{} // closed when fn has returned
-	closed     chan struct{} // closed when conn has been released
-	finishOnce sync.Once
+	connInUse        chan struct{}   // a mutex for conn, whose wait a context can end
+	statements       context.Context // ends when the connection is to be given up
+	cancelStatements context.CancelFunc
+	lost             context.Context // ends with the loss as its cause
+	markLost         context.CancelCauseFunc
+	finished         chan struct{} // closed when fn has returned
+	closed           chan struct{} // closed when conn has been released
+	finishOnce       sync.Once
 
 	mu       sync.Mutex
 	cancelFn context.CancelCauseFunc
@@ -41,11 +41,11 @@ type job struct {
 func (j *job) interval() time.Duration { return j.lossTimeout / 4 }
 
 func (j *job) take(ctx context.Context, req lock.Request) (err error) {
-	j.proven = time.Now()
+	j.lastAnswered = time.Now()
 	j.id, err = j.engine.Hold(ctx, j.conn, req, lock.Expiry(j.lossTimeout))
 	// After a long wait the age of the grant is unknown.
-	if err == nil && time.Since(j.proven) > j.interval() {
-		j.proven = time.Now()
+	if err == nil && time.Since(j.lastAnswered) > j.interval() {
+		j.lastAnswered = time.Now()
 		if err := j.engine.Beat(ctx, j.conn, j.id); err != nil {
 			return lock.Broken(err)
 		}
@@ -57,28 +57,28 @@ func (j *job) take(ctx context.Context, req lock.Request) (err error) {
 func (j *job) onLoss(cancel context.CancelCauseFunc) {
 	j.mu.Lock()
 	defer j.mu.Unlock()
-	if j.cancelFn = cancel; j.standing.Err() != nil {
-		cancel(context.Cause(j.standing))
+	if j.cancelFn = cancel; j.lost.Err() != nil {
+		cancel(context.Cause(j.lost))
 	}
 }
 
 func (j *job) lose(reason string, cause error) {
 	j.mu.Lock()
 	defer j.mu.Unlock()
-	j.fall(j.subject().Explain(&lock.Failure{Outcome: lock.Lost, Reason: "the lock was lost: " + reason, Err: cause}))
+	j.markLost(j.subject().Explain(&lock.Failure{Outcome: lock.Lost, Reason: "the lock was lost: " + reason, Err: cause}))
 	if j.cancelFn != nil {
-		j.cancelFn(context.Cause(j.standing))
+		j.cancelFn(context.Cause(j.lost))
 	}
 	if j.ending {
-		j.hangUp()
+		j.cancelStatements()
 	}
 }
 
 // start prepares a job whose lock has just been taken.
 func (j *job) start() {
-	j.standing, j.fall = context.WithCancelCause(context.Background())
-	j.statements, j.hangUp = context.WithCancel(context.Background())
-	j.talking, j.finished, j.closed = make(chan struct{}, 1), make(chan struct{}), make(chan struct{})
+	j.lost, j.markLost = context.WithCancelCause(context.Background())
+	j.statements, j.cancelStatements = context.WithCancel(context.Background())
+	j.connInUse, j.finished, j.closed = make(chan struct{}, 1), make(chan struct{}), make(chan struct{})
 	j.ticket.SameDatabase = j.sameDatabase
 }
 
@@ -91,7 +91,7 @@ func (j *job) watch() {
 	}
 	// The timer is apart from the beat, as lib/pq ignores a statement's
 	// deadline on a silent network.
-	j.watchdog = time.AfterFunc(time.Until(j.proven.Add(j.lossTimeout)), func() {
+	j.watchdog = time.AfterFunc(time.Until(j.lastAnswered.Add(j.lossTimeout)), func() {
 		j.lose("the server did not answer for "+j.lossTimeout.String(), nil)
 	})
 	if !j.ending {
@@ -110,7 +110,7 @@ func (j *job) end(err error) {
 	// The server may still hold it, and then it should until fn returns.
 	<-j.finished
 	j.mu.Lock()
-	if j.hangUp(); j.watchdog != nil {
+	if j.cancelStatements(); j.watchdog != nil {
 		j.watchdog.Stop()
 	}
 	j.mu.Unlock()
@@ -120,24 +120,24 @@ func (j *job) end(err error) {
 }
 
 // beat proves the lock until fn has returned, and then releases it. It keeps
-// j.talking when it returns.
+// j.connInUse when it returns.
 func (j *job) beat(watchdog *time.Timer) error {
-	next := time.NewTimer(time.Until(j.proven.Add(j.interval())))
+	next := time.NewTimer(time.Until(j.lastAnswered.Add(j.interval())))
 	defer next.Stop()
 	for {
 		select {
 		case <-j.finished:
-			j.talking <- struct{}{}
+			j.connInUse <- struct{}{}
 			return j.engine.Release(j.statements, j.conn, j.id)
 		case <-next.C:
 		}
 		next.Reset(j.interval())
-		j.talking <- struct{}{}
+		j.connInUse <- struct{}{}
 		sent := time.Now()
 		if err := j.engine.Beat(j.statements, j.conn, j.id); err != nil {
 			return err
 		}
-		<-j.talking
+		<-j.connInUse
 		watchdog.Reset(time.Until(sent.Add(j.lossTimeout)))
 	}
 }
@@ -150,14 +150,14 @@ func (j *job) release() error {
 		j.ending = j.watchdog == nil
 		j.mu.Unlock()
 		if j.ending {
-			j.talking <- struct{}{}
+			j.connInUse <- struct{}{}
 			j.end(j.engine.Release(j.statements, j.conn, j.id))
 			return
 		}
 		select {
 		case <-j.closed:
-		case <-j.standing.Done():
-			j.hangUp()
+		case <-j.lost.Done():
+			j.cancelStatements()
 			select {
 			case <-j.closed:
 			case <-time.After(min(j.interval(), time.Second)):
@@ -165,7 +165,7 @@ func (j *job) release() error {
 			}
 		}
 	})
-	return context.Cause(j.standing)
+	return context.Cause(j.lost)
 }
 
 // sameDatabase reports whether tx would certainly wait for this very lock.
@@ -181,11 +181,11 @@ func (j *job) sameDatabase(ctx context.Context, tx driver.Tx) bool {
 		return false
 	}
 	select {
-	case j.talking <- struct{}{}:
-		defer func() { <-j.talking }()
+	case j.connInUse <- struct{}{}:
+		defer func() { <-j.connInUse }()
 	case <-j.closed:
 		return false
-	case <-j.standing.Done():
+	case <-j.lost.Done():
 		return false
 	case <-ctx.Done():
 		return false
@@ -194,30 +194,30 @@ func (j *job) sameDatabase(ctx context.Context, tx driver.Tx) bool {
 	return err == nil && ours == theirs
 }
 
-// youngJobs puts off watching the jobs of a Locker. Starting a goroutine and its
+// unwatchedJobs puts off [job.watch] for the jobs of a Locker. Starting a goroutine and its
 // timers costs as much as a round trip to a nearby server, and many jobs end long
 // before their first heartbeat. One timer starts those that are still running.
-type youngJobs struct {
+type unwatchedJobs struct {
 	mu   sync.Mutex
 	jobs []*job
 }
 
-// youngFor is less than the shortest interval between heartbeats.
-const youngFor = 20 * time.Millisecond
+// watchDelay is less than the shortest interval between heartbeats.
+const watchDelay = 20 * time.Millisecond
 
-func (y *youngJobs) add(j *job) {
-	y.mu.Lock()
-	defer y.mu.Unlock()
-	if y.jobs = append(y.jobs, j); len(y.jobs) == 1 {
-		time.AfterFunc(youngFor, y.watchAll)
+func (u *unwatchedJobs) add(j *job) {
+	u.mu.Lock()
+	defer u.mu.Unlock()
+	if u.jobs = append(u.jobs, j); len(u.jobs) == 1 {
+		time.AfterFunc(watchDelay, u.watchAll)
 	}
 }
 
-func (y *youngJobs) watchAll() {
-	y.mu.Lock()
-	jobs := y.jobs
-	y.jobs = nil
-	y.mu.Unlock()
+func (u *unwatchedJobs) watchAll() {
+	u.mu.Lock()
+	jobs := u.jobs
+	u.jobs = nil
+	u.mu.Unlock()
 	for _, j := range jobs {
 		j.watch()
 	}

@@ -24,7 +24,7 @@ type Locker struct {
 	pool      driver.Beginner
 	scheduler *sched.Scheduler
 	defaults  settings
-	young     youngJobs
+	unwatched unwatchedJobs
 }
 
 // New returns a Locker on db. A call's options override the defaults, and a
@@ -60,8 +60,8 @@ func newCall[O LockerOption](ctx context.Context, l *Locker, name string, keys [
 	return c, nil
 }
 
-// settle finds the engine for c, and describes c to the scheduler.
-func (l *Locker) settle(ctx context.Context, c *call, kind sched.Kind) (lock.Dialect, sched.Call, error) {
+// prepare finds the engine for c, and describes c to the scheduler.
+func (l *Locker) prepare(ctx context.Context, c *call, kind sched.Kind) (lock.Dialect, sched.Call, error) {
 	if err := expired(ctx); err != nil {
 		return 0, sched.Call{}, err
 	}

@@ -58,7 +58,7 @@ func (l *Locker) transact(ctx context.Context, keys []Key, fn step, opts []Trans
 	for run := 0; ; run++ {
 		c.startWait(ctx)
 		c.request.Owned = true
-		d, caller, err := l.settle(ctx, c, sched.Transaction)
+		d, caller, err := l.prepare(ctx, c, sched.Transaction)
 		var tx ownedTx
 		if err == nil {
 			options := sql.TxOptions{Isolation: c.isolation, ReadOnly: c.readOnly}

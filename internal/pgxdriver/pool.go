@@ -88,6 +88,9 @@ func (p *Pool) InUse() int { return int(p.pool.Stat().AcquiredConns()) }
 // Idle implements [driver.Pool].
 func (p *Pool) Idle() int { return int(p.pool.Stat().IdleConns()) }
 
+// Interrupts implements [driver.Interrupter].
+func (*Pool) Interrupts() bool { return true }
+
 // Dialect implements [driver.Pool].
 func (*Pool) Dialect(_ context.Context, chosen lock.Dialect) (lock.Dialect, error) {
 	return lock.Postgres, CheckDialect(chosen)

@@ -106,7 +106,7 @@ func (l *line) enqueue(t *Ticket) {
 	} else if t.Kind == Job {
 		t.queue = &l.queues[needsLongPermit]
 	}
-	if t.senior {
+	if t.hadTurn {
 		for e := t.queue.Front(); e != nil; e = e.Next() {
 			if behind := ticketAt(e); t.number < behind.number {
 				if !behind.connected {
@@ -172,7 +172,7 @@ func (s *Scheduler) advance(l *line) {
 		l.stepBack(t)
 		l.turns++
 		l.readersPass = l.readersPass && t.Shared
-		l.asker, t.hasTurn, t.senior = t, true, true
+		l.asker, t.hasTurn, t.hadTurn = t, true, true
 		t.signal()
 	}
 	if l.members == 0 && l.holders == (holders{}) && s.lines[l.key] == l {

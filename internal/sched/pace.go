@@ -60,8 +60,8 @@ func (t *Ticket) changeLine(ctx context.Context, i int, end time.Time) bool {
 	s, l := t.s, t.s.line(t.key(i))
 	s.advance(t.exit())
 	if l.members > 0 && (i == 0 || !t.moved) {
-		t.senior, t.moved, t.slice = t.moved, true, 0
-		if !t.senior {
+		t.hadTurn, t.moved, t.slice = t.moved, true, 0
+		if !t.hadTurn {
 			t.number = s.number()
 		}
 		l.enter(t)

@@ -54,7 +54,7 @@ type Ticket struct {
 	place     *list.Element
 	overCap   *list.Element
 	hasTurn   bool
-	senior    bool // it has had a turn
+	hadTurn   bool
 	moved     bool // it has gone to the back of a second key's line
 	connected bool // it waits in a line while it holds earlier keys
 	refusal   *lock.Failure

@@ -52,12 +52,12 @@ func (t *handmadeTx) Commit() error {
 	if t.conn.inTx = false; t.conn.closed {
 		return driver.ErrBadConn
 	}
-	return t.conn.settle(postgres.Commit(t.ctx, innerConn{t.conn.inner}))
+	return t.conn.closeIfDirty(postgres.Commit(t.ctx, innerConn{t.conn.inner}))
 }
 
 func (t *handmadeTx) Rollback() error {
 	if t.conn.inTx = false; t.conn.closed {
 		return driver.ErrBadConn
 	}
-	return t.conn.settle(postgres.Rollback(t.ctx, innerConn{t.conn.inner}))
+	return t.conn.closeIfDirty(postgres.Rollback(t.ctx, innerConn{t.conn.inner}))
 }

@@ -45,8 +45,8 @@ func (c *conn) Close() error {
 	return c.closeErr
 }
 
-// settle discards the connection if err calls for it, and returns err.
-func (c *conn) settle(err error) error {
+// closeIfDirty discards the connection if err calls for it, and returns err.
+func (c *conn) closeIfDirty(err error) error {
 	if f := lock.FailureOf(err); f != nil && f.Dirty {
 		_ = c.Close()
 	}
@@ -160,7 +160,7 @@ func (c *conn) answer(ctx context.Context) (bool, error) {
 	case c.tx == nil:
 		call.err = &lock.Failure{Outcome: lock.NoTransaction}
 	default:
-		call.err = c.settle(explainUnexpected(c.tx.named.Lock(ctx, innerConn{c.inner}, call.named)))
+		call.err = c.closeIfDirty(explainUnexpected(c.tx.named.Lock(ctx, innerConn{c.inner}, call.named)))
 	}
 	call.answered = true
 	return true, nil

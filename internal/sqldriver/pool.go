@@ -83,6 +83,13 @@ func (p *Pool) InUse() int {
 // Idle implements [driver.Pool].
 func (p *Pool) Idle() int { return p.db.Stats().Idle }
 
+// Interrupts implements [driver.Interrupter]. lib/pq and bun's pgdriver go on
+// waiting for a silent server, and nothing is known of a wrapper.
+func (p *Pool) Interrupts() bool {
+	path, _ := lock.TypeOf(p.db.Driver())
+	return path == "github.com/jackc/pgx/v5/stdlib" || path == "github.com/go-sql-driver/mysql"
+}
+
 // Known returns the dialect if that takes no connection, or else zero.
 func (p *Pool) Known() lock.Dialect { return lock.Dialect(p.detected.Load()) }
 

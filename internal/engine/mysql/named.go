@@ -134,7 +134,7 @@ func waitSQL(req lock.Request) string {
 type taker struct {
 	conn     driver.Querier
 	tag      string
-	gentle   bool      // a cancellation should spare the connection
+	keepConn bool      // a cancellation should spare the connection
 	shortcut *Shortcut // of the connection; nil if it has nowhere to keep one
 
 	tookShortcut bool
@@ -190,14 +190,14 @@ func (t *taker) takeAll(ctx context.Context, req lock.Request) error {
 // the session of a waiter for another second. Callers that come and go faster
 // than that would use up its connections. So the first second of a wait that can
 // be cancelled goes in short steps, each of which is left to finish.
-const gentleFor, gentleStep = time.Second, 100 * time.Millisecond
+const stepsFor, stepLength = time.Second, 100 * time.Millisecond
 
 // wait queues for req's only key.
 func (t *taker) wait(ctx context.Context, req lock.Request) *lock.Failure {
 	for start := time.Now(); !req.Spent(); {
 		step, asker := req, *t
-		asker.gentle = t.gentle && ctx.Done() != nil && time.Since(start) < gentleFor
-		if end := time.Now().Add(gentleStep); asker.gentle && (req.Blocks() || end.Before(req.Until)) {
+		asker.keepConn = t.keepConn && ctx.Done() != nil && time.Since(start) < stepsFor
+		if end := time.Now().Add(stepLength); asker.keepConn && (req.Blocks() || end.Before(req.Until)) {
 			step.Until = end
 		}
 		left, err := asker.ask(ctx, waitSQL(step))
@@ -232,7 +232,7 @@ func (t *taker) ask(ctx context.Context, query string) (int, error) {
 }
 
 func (t *taker) askText(ctx context.Context, query string) (string, error) {
-	if t.gentle {
+	if t.keepConn {
 		var stop func()
 		ctx, stop = lock.WithGrace(ctx)
 		defer stop()
@@ -245,7 +245,7 @@ func (t *taker) giveBack(ctx context.Context, ids []lock.ID, f *lock.Failure) *l
 	if len(ids) == 0 || f.Dirty {
 		return f
 	}
-	untagged := taker{conn: t.conn, gentle: t.gentle}
+	untagged := taker{conn: t.conn, keepConn: t.keepConn}
 	if _, err := untagged.ask(ctx, releaseSQL(ids, "")); err != nil {
 		f.Aborted, f.Dirty = true, true
 	}

@@ -47,7 +47,7 @@ func (Engine) Hold(ctx context.Context, conn driver.Querier, req lock.Request, e
 	if _, err := conn.Exec(ctx, setExpirySQL+strconv.FormatInt(int64(seconds), 10)); err != nil {
 		return lock.ID{}, failure(err)
 	}
-	t := taker{conn: conn, tag: req.HoldTag(), gentle: true}
+	t := taker{conn: conn, tag: req.HoldTag(), keepConn: true}
 	taken, err := t.take(ctx, req)
 	if f := lock.FailureOf(err); f != nil && !f.Dirty {
 		ctx, stop := lock.WithGrace(ctx)

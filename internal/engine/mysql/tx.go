@@ -50,7 +50,7 @@ func (t *Tx) Lock(ctx context.Context, conn driver.Querier, req lock.Request) er
 	if len(req.IDs) == 0 {
 		return nil
 	}
-	taker := taker{conn: conn, tag: tag, gentle: true}
+	taker := taker{conn: conn, tag: tag, keepConn: true}
 	if !t.Holds() {
 		taker.shortcut = t.Shortcut // The release needs it unchanged.
 	}

@@ -145,10 +145,10 @@ func shapeOf(req lock.Request) shape {
 	return shape{many, !many && req.IDs[0].Pair, req.Shared, req.Try, req.AllowStale, req.Owned, req.Limit > 1}
 }
 
-// terse reports whether the attempt selects no row for a refusal, as for a busy
+// omitsReason reports whether the attempt selects no row for a refusal, as for a busy
 // key, so that [shape.checks] has to follow. That spares the commonest call
 // generate_series, which costs a short transaction 2%.
-func (s shape) terse() bool { return !s.many && !s.try && !s.owned }
+func (s shape) omitsReason() bool { return !s.many && !s.try && !s.owned }
 
 // checks renders the start of an attempt, which selects the refusals.
 func (s shape) checks() string {

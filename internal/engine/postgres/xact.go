@@ -36,7 +36,7 @@ func ConfirmingAttempt(req lock.Request) string {
 // Lock takes transaction-level advisory locks in the caller's transaction. It
 // goes on from the row count and the error of an attempt at req.
 func Lock(ctx context.Context, tx driver.Querier, req lock.Request, rows int64, err error) error {
-	if s := shapeOf(req); err == nil && rows == 0 && s.terse() {
+	if s := shapeOf(req); err == nil && rows == 0 && s.omitsReason() {
 		rows, err = tx.Exec(ctx, s.checks()+attemptClose)
 	}
 	switch {

@@ -1,4 +1,0 @@
-package pgxdriver
-
-// Interrupts implements [driver.Interrupter].
-func (*Pool) Interrupts() bool { return true }
