@@ -30,10 +30,18 @@ func costs(ctx context.Context, l *lab) error {
 		_, commitErr := conn.ExecContext(ctx, pg.CommitSQL)
 		return errors.Join(beginErr, err, commitErr)
 	})
+	apart := onConn(db, func(ctx context.Context, conn *sql.Conn, id int64) error {
+		_, beginErr := conn.ExecContext(ctx, "BEGIN")
+		_, lockErr := conn.ExecContext(ctx, l.lockSQL, id)
+		_, err := conn.ExecContext(ctx, l.updateSQL, id)
+		_, commitErr := conn.ExecContext(ctx, "COMMIT")
+		return errors.Join(beginErr, lockErr, err, commitErr)
+	})
 	return errors.Join(
 		l.race(ctx, "XactLock's statement beside a bare lock", 0, checked, l.byHand(db, l.update)),
 		l.race(ctx, "XactLock beside its statement", 0, inTx(db, viaXactLock, l.update), checked),
-		l.race(ctx, "Transact's statements beside a bare lock", 0, joined, l.byHand(db, l.update)),
+		l.race(ctx, "Transact's statements beside a bare lock's", 0, joined, apart),
+		l.race(ctx, "a bare lock in a sql.Tx beside its statements", 0, l.byHand(db, l.update), apart),
 		l.race(ctx, "Transact beside its statements", 0, viaTransact(txlock.New(l.near.wrapped), l.update), joined),
 		l.race(ctx, "Do's statements beside goose", 0, viaDoStatements(db).idle, viaGooseSession(db).idle),
 		l.race(ctx, "Do beside its statements", 0, viaDo(db).idle, viaDoStatements(db).idle))

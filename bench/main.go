@@ -53,7 +53,7 @@ func main() {
 
 func command(ctx context.Context) error {
 	pattern := flag.String("run", "", "run only the benchmarks that match, by names such as postgres/xact and mariadb/hot")
-	budget := flag.Duration("time", 20*time.Second, "the time for each comparison")
+	budget := flag.Duration("time", 10*time.Second, "the time for each comparison")
 	profile := flag.String("cpuprofile", "", "write a CPU profile to this file")
 	flag.Parse()
 	chosen, err := regexp.Compile("(?i)" + *pattern)

@@ -59,6 +59,15 @@ func (l *lab) viaQueue(pool *pgxpool.Pool) op {
 	}
 }
 
+func (l *lab) batchByHand(pool *pgxpool.Pool) op {
+	return func(ctx context.Context, id int64) error {
+		var batch pgx.Batch
+		batch.Queue(l.lockSQL, id)
+		batch.Queue(l.updateSQL, id)
+		return pool.SendBatch(ctx, &batch).Close()
+	}
+}
+
 // onOneKey returns a trial in which 8 callers repeat work on key 0.
 func onOneKey(work op) trial {
 	return func(ctx context.Context) ([]float64, error) {
@@ -96,5 +105,6 @@ func nativePgx(ctx context.Context, l *lab) error {
 		l.race(ctx, "Transact, pgx, 1 ms link", 1.27, l.viaPgxTransact(far), l.inPgxTx(far, true)),
 		l.race(ctx, "Transact, pgx, loopback", 1.05, l.viaPgxTransact(near), l.inPgxTx(near, true)),
 		l.race(ctx, "Queue, 1 ms link", 3.7, l.viaQueue(far), l.inPgxTx(far, true)),
+		l.race(ctx, "a batch with a bare lock, 1 ms link", 0, l.batchByHand(far), l.inPgxTx(far, true)),
 		l.compare(ctx, onOneKey(l.viaQueue(far)), onOneKey(l.inPgxTx(far, true)), row{label: "Queue, 8 callers on one key, 1 ms link", target: 10}))
 }
