@@ -15,6 +15,11 @@ build := $(CURDIR)/.build
 with := "$(build)/withservers"
 tool = "$$(go -C "$(CURDIR)/tools" tool -n $(1))"
 
+# mattn/go-sqlite3 compiles all of SQLite, once with -race and once without. Optimising it takes minutes.
+export CGO_CFLAGS ?= -O0
+# For builds that are never run.
+unoptimised := -gcflags='all=-N -l -dwarf=false'
+
 # The lint target runs vet. Many tests wait for a server, so more run at once than there are cores.
 gotest = test -count=1 -vet=off -timeout=20m -p=3 -parallel=4 $(ARGS)
 # modernc.org/sqlite/lib is SQLite translated from C, which -race slows many times over. Leave the rest
@@ -95,7 +100,7 @@ build-oldest: ## Build the library with the oldest Go that it supports
 		micromamba create --yes --quiet --override-channels --channel conda-forge --prefix "$(oldgo)" go-nocgo=$(OLDEST_GO)
 	@for dir in $(filter-out ./cmd/txlockvet,$(published)); do \
 		echo "build $$dir with Go $(OLDEST_GO)"; \
-		env -u GOROOT GOTOOLCHAIN=local CGO_ENABLED=0 "$(oldgo)/bin/go" -C "$$dir" build -o /dev/null ./...; \
+		env -u GOROOT GOTOOLCHAIN=local CGO_ENABLED=0 "$(oldgo)/bin/go" -C "$$dir" build $(unoptimised) -o /dev/null ./...; \
 	done
 
 .PHONY: lint
@@ -113,7 +118,7 @@ lint-code:
 		$(golangci) ./... \
 	); done
 	@echo "lint ./tests/testdb with othersqlite"; cd tests; $(golangci) --build-tags=othersqlite ./testdb
-	@for os in darwin windows; do echo "build for $$os"; GOOS=$$os go build -o /dev/null ./...; done
+	@for os in darwin windows; do echo "build for $$os"; GOOS=$$os go build $(unoptimised) -o /dev/null ./...; done
 
 .PHONY: lint-locks
 lint-locks:

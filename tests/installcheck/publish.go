@@ -49,7 +49,7 @@ func (r *release) user(dir, cache string, from source) *shell {
 		"GOMODCACHE=" + r.path(cache),
 		"GOPROXY=file://" + r.path("proxy/cache/download") + ",file://" + r.downloads,
 		"GOBIN=" + r.path("bin-"+from.version),
-		"GOFLAGS=-modcacherw -trimpath -buildvcs=false",
+		"GOFLAGS=-modcacherw -trimpath -buildvcs=false -gcflags=all=-N -ldflags=-w", // The last two save time.
 		"GOSUMDB=off", "GOWORK=off", "GOTOOLCHAIN=local", "GIT_ALLOW_PROTOCOL=file",
 		"DATABASE_URL=" + os.Getenv("TXLOCK_POSTGRES_DSN"),
 	}, from.env)}
