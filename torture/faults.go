@@ -86,7 +86,10 @@ func (r *run) harass(ctx context.Context, s *seat) error {
 
 // harassServers strikes the servers until round ends.
 func (r *run) harassServers(ctx, round context.Context) error {
-	if r.engine.embedded() {
+	// When its backend on the primary is terminated, a child of Pgpool-II 4.3 can wait
+	// for ever for the standby, and answer its client no more. In a restart one can
+	// hang as it exits, and keep the port.
+	if r.engine.embedded() || r.pgpool != nil {
 		return nil
 	}
 	pause(round, r.random, r.plan.round/2)
@@ -94,7 +97,6 @@ func (r *run) harassServers(ctx, round context.Context) error {
 		return err
 	}
 	for pause(round, r.random, 1500*time.Millisecond) {
-		// Pgpool-II is not restarted: a child of it can hang as it exits, and keep the port.
 		if r.pgBouncer != nil && r.random.IntN(8) == 0 {
 			if err := r.pgBouncer.Restart(ctx); err != nil {
 				return err
