@@ -68,7 +68,7 @@ func (q *lockedQuery) runForClaim(ctx context.Context, text string, args []any) 
 	q.claim.sent = q
 	err = q.inTx(ctx, text, func(ctx context.Context) (err error) {
 		if err = q.locking.Prepare(ctx, q.tx); err == nil {
-			rows, err = q.send(ctx, text, args)
+			rows, err = q.send(ctx, text, args) //nolint:rowserrcheck // The caller reads them.
 		}
 		return err
 	})
