@@ -52,14 +52,21 @@ func hotKey(ctx context.Context, l *lab) error {
 		return l.update(ctx, tx, id)
 	}
 	locker := txlock.New(l.near.wrapped)
-	return l.compare(ctx,
-		crowd(viaTransact(locker, hold), viaTransact(locker, l.update)),
-		crowd(l.byHand(l.near.plain, hold), l.byHand(l.near.plain, l.update)),
+	hot, other, hotByHand := viaTransact(locker, hold), viaTransact(locker, l.update), l.byHand(l.near.plain, hold)
+	err := l.compare(ctx, crowd(hot, other), crowd(hotByHand, l.byHand(l.near.plain, l.update)),
 		row{label: "other keys beside a hot key", target: l.onPostgres(200)},
 		row{label: "the hot key itself", target: l.onPostgres(0.95)})
+	if err != nil || l.engine != postgres {
+		return err
+	}
+	// Each half alone shows what the two cost each other by sharing the processors.
+	return errors.Join(
+		l.compare(ctx, crowd(hot, other), crowd(nil, other), row{label: "other keys, with a hot key and without"}),
+		l.compare(ctx, crowd(hot, nil), crowd(hotByHand, nil), row{label: "the hot key with no other keys"}))
 }
 
 // crowd returns a trial in which many callers want key 0, and a few want others.
+// Its rates are the others' and the hot key's, without that of an op that is nil.
 func crowd(hot, other op) trial {
 	return func(ctx context.Context) ([]float64, error) {
 		var (
@@ -69,7 +76,7 @@ func crowd(hot, other op) trial {
 		)
 		repeat := func(work op, done *atomic.Int64, id func(n int64) int64) {
 			callers.Go(func() (err error) {
-				for n := int64(0); err == nil && !stop.Load(); n++ {
+				for n := int64(0); work != nil && err == nil && !stop.Load(); n++ {
 					err = work(ctx, id(n))
 					done.Add(1)
 				}
@@ -87,7 +94,13 @@ func crowd(hot, other op) trial {
 		colds.Store(0)
 		start := time.Now()
 		time.Sleep(1500 * time.Millisecond)
-		rates := append(perSecond(int(colds.Load()), start), perSecond(int(hots.Load()), start)...)
+		var rates []float64
+		if other != nil {
+			rates = perSecond(int(colds.Load()), start)
+		}
+		if hot != nil {
+			rates = append(rates, perSecond(int(hots.Load()), start)...)
+		}
 		stop.Store(true)
 		return rates, callers.Wait()
 	}
