@@ -25,6 +25,8 @@ gotest = test -count=1 -vet=off -timeout=20m -p=3 -parallel=4 $(ARGS)
 # modernc.org/sqlite/lib is SQLite translated from C, which -race slows many times over. Leave the rest
 # of modernc.org instrumented: the linker could pick its copy of a generic type such as sync.Map's.
 race := -race -gcflags=modernc.org/sqlite/lib=-race=false
+# A program built with -race would otherwise sleep for a second as it exits.
+export GORACE ?= atexit_sleep_ms=0
 # For a run on private servers, whatever servers the user has given to the test target.
 private := env $(foreach server,POSTGRES PGBOUNCER STANDBY PGPOOL MARIADB MYSQL,-u TXLOCK_$(server)_DSN)
 
