@@ -24,12 +24,11 @@ func (c *checker) checkHandWritten(call *ast.CallExpr) {
 		return
 	}
 	pool := types.ExprString(s.handle)
-	onPool := s.onPool && !c.values.hasOneConnection(s.handle)
 	switch {
-	case onPool && lock.scope == sessionScope:
+	case s.onPool && lock.scope == sessionScope && !c.values.hasSingleConnection:
 		c.report(call, "%s on the pool %s locks an unknown connection: other callers get that connection and its lock, "+
 			"and the unlock may go to another; take it on one connection, or use txlock's Locker.Do", lock.name, pool)
-	case onPool && lock.scope == transactionScope:
+	case s.onPool && lock.scope == transactionScope:
 		c.report(call, "%s on the pool %s is released as soon as the statement ends; "+
 			"run it in the transaction that does the work, or use txlock's Locker.Transact", lock.name, pool)
 	case s.isExec && lock.onlyTries:

@@ -14,8 +14,8 @@ import (
 type values struct {
 	info   *types.Info
 	writes map[*types.Var][]write
-	// The arguments of SetMaxOpenConns(1): pools that stand for one connection.
-	singleConnection []ast.Expr
+	// The package limits some pool to one connection, which may be any that it uses.
+	hasSingleConnection bool
 }
 
 // A write is one place that sets a variable or a field.
@@ -53,6 +53,13 @@ func (v *values) collect(node ast.Node) {
 		for _, parameter := range node.Params.List {
 			v.assign(expressions(parameter.Names), nil)
 		}
+	case *ast.FuncLit:
+		// A field that a callback sets had a value before, perhaps from another package.
+		for inner := range ast.Preorder(node.Body) {
+			if assignment, ok := inner.(*ast.AssignStmt); ok {
+				v.assign(slices.DeleteFunc(slices.Clone(assignment.Lhs), v.isNotField), nil)
+			}
+		}
 	case *ast.FuncDecl:
 		if node.Recv != nil {
 			v.assign(expressions(node.Recv.List[0].Names), nil)
@@ -67,11 +74,19 @@ func (v *values) collect(node ast.Node) {
 		}
 	case *ast.CallExpr:
 		if calleeOf(v.info, node).is("sql", "SetMaxOpenConns") && receiverOf(v.info, node) != nil {
-			if n := v.info.Types[node.Args[0]].Value; n != nil && n.String() == "1" {
-				v.singleConnection = append(v.singleConnection, receiverOf(v.info, node))
-			}
+			v.hasSingleConnection = v.hasSingleConnection || v.isOne(node.Args[0])
 		}
 	}
+}
+
+func (v *values) isNotField(e ast.Expr) bool {
+	variable := v.variableOf(e)
+	return variable == nil || !variable.IsField()
+}
+
+func (v *values) isOne(e ast.Expr) bool {
+	n := v.info.Types[e].Value
+	return n != nil && n.String() == "1"
 }
 
 func expressions(names []*ast.Ident) []ast.Expr {
@@ -88,6 +103,7 @@ func (v *values) assign(targets, sources []ast.Expr) {
 			w := write{target: ast.Unparen(target)}
 			if i < len(sources) {
 				w.value = sources[i]
+				v.hasSingleConnection = v.hasSingleConnection || variable.Name() == "MaxConns" && v.isOne(w.value)
 			}
 			v.writes[variable] = append(v.writes[variable], w)
 		}
@@ -217,15 +233,4 @@ func (v *values) placeWithin(e ast.Expr, steps int) place {
 func (v *values) steady(variable *types.Var) bool {
 	writes := v.writes[variable]
 	return len(writes) <= 1 || !slices.ContainsFunc(writes, func(w write) bool { return w.literal == nil })
-}
-
-// hasOneConnection reports whether the package limits pool to one connection,
-// under this name or before it stores the pool there.
-func (v *values) hasOneConnection(pool ast.Expr) bool {
-	variable := v.variableOf(pool)
-	return variable != nil && slices.ContainsFunc(v.singleConnection, func(e ast.Expr) bool {
-		limited := v.variableOf(e)
-		return limited != nil && (limited == variable ||
-			slices.ContainsFunc(v.writes[variable], func(w write) bool { return v.variableOf(w.value) == limited }))
-	})
 }

@@ -75,16 +75,6 @@ func onlyMentioned(db *sql.DB, table, more string) {
 	db.Exec(query)
 }
 
-type migrator struct{ db *sql.DB }
-
-func oneConnection(db *sql.DB) migrator {
-	db.SetMaxOpenConns(1)
-	db.Exec("SELECT pg_advisory_lock(1)")
-	return migrator{db}
-}
-
-func (m migrator) lock() { m.db.Exec("SELECT pg_advisory_lock(1)") }
-
 func tries(tx *sql.Tx) {
 	tx.Exec("SELECT pg_try_advisory_xact_lock($1)") // want "Exec drops the answer of pg_try_advisory_xact_lock"
 	tx.Exec("SELECT GET_LOCK('a', 0);")             // want "Exec drops the answer of GET_LOCK"

@@ -58,6 +58,15 @@ func defaultLocker(db *sql.DB, locker *txlock.Locker) error {
 	return locker.Transact(ctx, key, func(context.Context, *sql.Tx) error { return db.QueryRow("").Err() })
 }
 
+type Repository struct{ DB *gorm.DB }
+
+func (r Repository) rebound() error {
+	return gormlock.New(r.DB).Transact(ctx, key, func(_ context.Context, tx *gorm.DB) error {
+		r.DB = tx
+		return r.DB.Create(nil).Error
+	})
+}
+
 func shards(all []*sql.DB, i, j int) error {
 	return txlock.New(all[i]).Transact(ctx, key, func(context.Context, *sql.Tx) error { return all[j].QueryRow("").Err() })
 }
