@@ -67,38 +67,27 @@ func serve(adapter *httplock.Adapter, c echo.Context, next echo.HandlerFunc, key
 		}
 	}()
 
-	unsent := adapter.Serve(clientWriter{outer}, request, httplock.Call{Key: key, KeyErr: keyErr,
-		Failed: func() bool { return err != nil || inner.Status >= http.StatusBadRequest },
+	// A middleware after this one may have replaced the Response again.
+	status := func() int { return max(inner.Status, c.Response().Status) }
+	held := &heldBack{c: c, response: inner}
+	unsent := adapter.Serve(clientWriter{outer, held.end}, request, httplock.Call{Key: key, KeyErr: keyErr,
+		Failed: func() bool { return err != nil || status() >= http.StatusBadRequest },
 		Next: func(w http.ResponseWriter, r *http.Request) {
 			inner.Writer = w
+			held.watch(inner)
 			c.SetRequest(r)
 			c.SetResponse(inner)
 			err = next(c)
 		}})
+	held.over = true
 
 	if unsent != nil && errors.Is(err, unsent) {
 		// The handler passed on the error of its write, which needs no second answer.
 		err = nil
 	}
-	if err == nil && !outer.Committed && inner.Status >= http.StatusBadRequest {
+	if err == nil && !outer.Committed && status() >= http.StatusBadRequest {
 		// Echo does not send a status that was only set, and the client would see 200.
-		outer.WriteHeader(inner.Status)
+		outer.WriteHeader(status())
 	}
 	return err
-}
-
-// clientWriter is Echo's Response with the ways of net/http's.
-type clientWriter struct{ response *echo.Response }
-
-func (w clientWriter) Header() http.Header         { return w.response.Header() }
-func (w clientWriter) Write(p []byte) (int, error) { return w.response.Write(p) }
-func (w clientWriter) Unwrap() http.ResponseWriter { return w.response.Writer }
-
-func (w clientWriter) WriteHeader(status int) {
-	if status < http.StatusOK && status != http.StatusSwitchingProtocols {
-		// Echo would take an informational status for the final one.
-		w.response.Writer.WriteHeader(status)
-		return
-	}
-	w.response.WriteHeader(status)
 }

@@ -28,7 +28,7 @@ import (
 // [httplock.ErrSkip], or abort with an answer of its own.
 //
 // The transaction ends when the response is first written or the handlers
-// return; a status that is only set ends nothing. It rolls back if the status
+// return; a successful status alone ends nothing. It rolls back if the status
 // is then 400 or more, if a handler has called c.Error, or on a panic.
 //
 // After c.Error, a response with a status under 400 is not sent. The status

@@ -16,7 +16,8 @@ import (
 type handlerWriter struct {
 	http.ResponseWriter
 	status int
-	size   int // negative until something is written
+	size   int  // negative until something is written
+	sent   bool // the status has been passed on
 }
 
 func (w *handlerWriter) Status() int   { return w.status }
@@ -30,20 +31,29 @@ func (w *handlerWriter) WriteHeader(status int) {
 	case !w.Written():
 		w.status = status
 	case status >= http.StatusBadRequest && status != w.status:
-		// A success that is held back for open rows can still be withdrawn.
+		// A success that is held back can still be withdrawn.
+		w.sent = true
 		w.ResponseWriter.WriteHeader(status)
 	}
 }
 
+// WriteHeaderNow holds a success back until it has a body or the handlers return:
+// c.AbortWithError calls it before it records the error.
 func (w *handlerWriter) WriteHeaderNow() {
-	if !w.Written() {
-		w.size = 0
+	if w.size = max(w.size, 0); w.status < http.StatusOK || w.status >= http.StatusBadRequest {
+		w.sendStatus()
+	}
+}
+
+func (w *handlerWriter) sendStatus() {
+	if !w.sent {
+		w.size, w.sent = max(w.size, 0), true
 		w.ResponseWriter.WriteHeader(w.status)
 	}
 }
 
 func (w *handlerWriter) Write(p []byte) (int, error) {
-	w.WriteHeaderNow()
+	w.sendStatus()
 	n, err := w.ResponseWriter.Write(p)
 	w.size += n
 	return n, err
@@ -54,14 +64,17 @@ func (w *handlerWriter) WriteString(s string) (int, error) { return w.Write([]by
 func (w *handlerWriter) Flush() { _ = w.FlushError() }
 
 func (w *handlerWriter) FlushError() error {
-	w.WriteHeaderNow()
+	w.sendStatus()
 	return http.NewResponseController(w.ResponseWriter).Flush()
 }
 
 func (w *handlerWriter) Hijack() (net.Conn, *bufio.ReadWriter, error) {
+	if w.Written() {
+		w.sendStatus()
+	}
 	conn, buffered, err := http.NewResponseController(w.ResponseWriter).Hijack()
 	if err == nil {
-		w.size = max(w.size, 0)
+		w.size, w.sent = max(w.size, 0), true
 	}
 	return conn, buffered, err
 }

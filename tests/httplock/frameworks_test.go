@@ -151,9 +151,25 @@ func routerCases(t *testing.T, k stack) map[string]routerCase {
 			echo: func(c echov4.Context) error {
 				defer k.openRows(c.Request().Context())()
 				fmt.Fprint(c.Response(), "half")
-				c.Response().Writer.WriteHeader(http.StatusGone)
+				fmt.Fprint(c.Response(), "more")
+				_ = c.String(http.StatusGone, "own")
 				return nil
 			},
+		}},
+		"c.Error after a status with open rows": {status: 500, body: failed, noCentral: true, handlers: handlers{
+			echo: func(c echov4.Context) error {
+				defer k.openRows(c.Request().Context())()
+				c.Response().WriteHeader(http.StatusOK)
+				c.Error(errRefused)
+				return nil
+			},
+		}},
+		"failing status that is only set, behind a wrapped middleware": {status: 403, handlers: handlers{
+			echo: echov4.WrapMiddleware(func(next http.Handler) http.Handler { return next })(
+				func(c echov4.Context) error { c.Response().Status = 403; return nil }),
+		}},
+		"abort with an error and no status": {status: 422, body: "central: refused", handlers: handlers{
+			gin: func(c *gin.Context) { _ = c.AbortWithError(-1, errRefused) },
 		}},
 		"error after open rows": {status: 422, body: "central: refused", handlers: handlers{
 			gin: func(c *gin.Context) {
