@@ -70,6 +70,12 @@ func (q *lockedQuery) render(l rowlock.Lock) (*rowlock.Statement, error) {
 func tablesToLock(stmt *gorm.Statement, query *sqltext.Query, of []string) []string {
 	if from, _ := stmt.Clauses["FROM"].Expression.(clause.From); of == nil && len(from.Joins) > 0 && stmt.Table != "" {
 		of = []string{clause.CurrentTable}
+		// If Table lists several, GORM's name for the model's may be any of them.
+		if stmt.TableExpr != nil {
+			if listed := sqltext.JoinedTables(stmt.TableExpr.SQL, familyOf(stmt.DB)); len(listed) > 1 {
+				of = listed
+			}
+		}
 	}
 	if i := slices.Index(of, clause.CurrentTable); i >= 0 {
 		of[i] = query.NameOf(stmt.Table)

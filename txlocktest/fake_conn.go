@@ -11,6 +11,7 @@ import (
 	"github.com/txlock/txlock/internal/lock"
 	"github.com/txlock/txlock/internal/rowlock"
 	"github.com/txlock/txlock/internal/sqldriver"
+	"github.com/txlock/txlock/internal/sqltext"
 )
 
 // fakeConn is a connection of [Fake]. It takes keys from locks, and passes the
@@ -105,8 +106,14 @@ func (c *fakeConn) PrepareContext(ctx context.Context, query string) (driver.Stm
 	return c.sqlmockConn.PrepareContext(ctx, plainSQL(query))
 }
 
-// rowLockTag is the comment by which expectations recognise a row lock.
-var rowLockTag = regexp.MustCompile(` ?/\*\.\* txlock:\S+ \.\*/`)
+var (
+	// rowLockTag is the comment by which expectations recognise a row lock.
+	rowLockTag = regexp.MustCompile(` ?/\*\.\* txlock:\S+ \.\*/`)
+	// rowTimeout is the two comments that carry its Timeout on MySQL and MariaDB.
+	rowTimeout = regexp.MustCompile(`(?s)^` + regexp.QuoteMeta(sqltext.TimeoutsOpen) + `[^*]*\*/ (.*?) /\*\+ MAX_EXECUTION_TIME\(\d+\) \*/`)
+)
 
 // plainSQL returns query as a person would have written it.
-func plainSQL(query string) string { return rowLockTag.ReplaceAllString(query, "") }
+func plainSQL(query string) string {
+	return rowTimeout.ReplaceAllString(rowLockTag.ReplaceAllString(query, ""), "$1")
+}

@@ -4,7 +4,9 @@ import (
 	"cmp"
 	"context"
 	"database/sql"
+	"errors"
 
+	"github.com/txlock/txlock"
 	"github.com/txlock/txlock/internal/adapter"
 	"github.com/txlock/txlock/internal/driver"
 	"github.com/txlock/txlock/internal/engine"
@@ -31,6 +33,9 @@ func Claim[H, Row any](ctx context.Context, pool *sqldriver.Pool, d lock.Dialect
 	// Asking would cost a round trip, and the level is all that depends on it.
 	d = cmp.Or(d, pool.Known())
 	opts := driver.TxOptions{TxOptions: sql.TxOptions{Isolation: engine.ClaimLevel(d)}, Dialect: d}
+	if pool.IsMock() {
+		ctx = context.WithValue(ctx, onMockKey{}, true)
+	}
 	for claims := 1; ; claims++ {
 		var (
 			rows    []Row
@@ -54,7 +59,8 @@ func Claim[H, Row any](ctx context.Context, pool *sqldriver.Pool, d lock.Dialect
 
 // isConflict reports whether another transaction's progress made a query fail.
 // PostgreSQL does that even with SKIP LOCKED, when a row moves to another partition.
+// A query that runs again may also find each of its rows finished by somebody else.
 func isConflict(err error) bool {
 	f, _ := engine.Classify(err)
-	return f != nil && (f.Outcome == lock.Serialization || f.Outcome == lock.Deadlock)
+	return errors.Is(err, txlock.ErrStaleSnapshot) || f != nil && (f.Outcome == lock.Serialization || f.Outcome == lock.Deadlock)
 }

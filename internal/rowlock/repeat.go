@@ -5,6 +5,7 @@ import (
 	"database/sql"
 	"database/sql/driver"
 	"fmt"
+	"regexp"
 	"slices"
 	"strings"
 
@@ -16,7 +17,7 @@ import (
 // What the query joins, and what its subqueries say, stays as it was when the
 // query began, which may be before the previous holder's commit.
 func (s *Statement) repeats() bool {
-	return (s.lock.Fresh || s.lock.Claims) && s.query.ReadsSeveralTables() && !s.query.IsRandom()
+	return (s.lock.Fresh || s.lock.Claims) && s.query.ReadsSeveralTables()
 }
 
 const (
@@ -38,7 +39,14 @@ func (r *run) fetch(ctx context.Context, text string) (*Result, error) {
 		for _, row := range result.read {
 			held[identity(row)], held[identity(result.key(row))] = true, true
 		}
-		next, err := r.fetchOnce(ctx, text)
+		// A query whose first rows keep changing is asked about those that it has locked.
+		again, narrowed := text, false
+		if r.lock.Claims && len(result.read) > 0 && (runs > 2 || r.query.IsRandom()) {
+			if again, narrowed = r.narrow(text, result); !narrowed && r.query.IsRandom() {
+				return result, nil
+			}
+		}
+		next, err := r.fetchOnce(ctx, again)
 		if r.turnedAway(err) {
 			return result, nil
 		} else if err != nil {
@@ -52,13 +60,41 @@ func (r *run) fetch(ctx context.Context, text string) (*Result, error) {
 			return !held[identity(row)]
 		})
 		// A busy queue has new rows for every run. They are left for the next query.
-		if len(settled) == len(result.read) || r.lock.SkipLocked && len(settled) > 0 {
+		if len(settled) == len(result.read) && !narrowed || r.lock.SkipLocked && len(settled) > 0 {
 			result.read = settled
 			return result, nil
 		}
 	}
 	return nil, &lock.Failure{Outcome: lock.Stale, Reason: fmt.Sprintf("the query selected other rows in each of %d runs, so what it joins may be "+
 		"older than their locks; select the rows' key as id or as the first column, and order them fully", maxRuns)}
+}
+
+// plainKey matches the keys that can stand in quotes as they are, in any SQL mode.
+var plainKey = regexp.MustCompile(`^[\w.:/@-]+$`)
+
+// narrow returns text for the rows of result alone, or text itself and false.
+func (r *run) narrow(text string, result *Result) (string, bool) {
+	if len(result.columns) == 0 {
+		return text, false
+	}
+	keys := make([]string, len(result.read))
+	for i, row := range result.read {
+		switch key := row[result.keyColumn()].(type) {
+		case int64, uint64:
+			keys[i] = fmt.Sprint(key)
+		case string, []byte:
+			if keys[i] = fmt.Sprintf("%s", key); !plainKey.MatchString(keys[i]) {
+				return text, false
+			}
+			keys[i] = "'" + keys[i] + "'"
+		default:
+			return text, false
+		}
+	}
+	if narrowed, ok := r.query.Narrowed(text, result.columns[result.keyColumn()].Name(), strings.Join(keys, ", ")); ok {
+		return narrowed, true
+	}
+	return text, false
 }
 
 func (r *run) fetchOnce(ctx context.Context, text string) (*Result, error) {
@@ -73,16 +109,19 @@ func (r *run) fetchOnce(ctx context.Context, text string) (*Result, error) {
 // match the test's next query. Nearly every real driver names its columns' types,
 // and so is not asked.
 func (r *run) comesFromMock(ctx context.Context, result *Result) bool {
-	if len(result.columns) > 0 && result.columns[0].DatabaseTypeName() != "" {
-		return false
+	if len(result.columns) == 0 || result.columns[0].DatabaseTypeName() == "" {
+		_, _ = r.Exec(ctx, "SELECT 1") // The next run reports any real failure.
 	}
-	_, _ = r.Exec(ctx, "SELECT 1") // The next run reports any real failure.
 	return r.isMock
 }
 
-// key returns the part of row that is probably its key: the column id, else the first.
+// keyColumn returns the column that is probably the key: id, else the first.
+func (r *Result) keyColumn() int {
+	return max(0, slices.IndexFunc(r.columns, func(c *sql.ColumnType) bool { return strings.EqualFold(c.Name(), "id") }))
+}
+
 func (r *Result) key(row []driver.Value) []driver.Value {
-	i := max(0, slices.IndexFunc(r.columns, func(c *sql.ColumnType) bool { return strings.EqualFold(c.Name(), "id") }))
+	i := r.keyColumn()
 	return row[i:min(i+1, len(row))]
 }
 

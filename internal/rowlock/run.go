@@ -21,7 +21,7 @@ func (s *Statement) Query(ctx context.Context, tx driver.Tx, send Sender) (*Resu
 	}
 	explain := func(err error) error { return s.Explain(ctx, tx, err) }
 	if !s.IsPlain() {
-		result, err := (&run{Statement: s, Tx: tx, send: send}).all(ctx)
+		result, err := (&run{Statement: s, Tx: tx, send: send, isMock: ctx.Value(onMockKey{}) != nil}).all(ctx)
 		return result, explain(err)
 	}
 	rows, err := send(ctx, s.SQL)
@@ -47,6 +47,9 @@ type run struct {
 	send   Sender
 	isMock bool
 }
+
+// onMockKey marks the context of a Claim's query if the pool is sqlmock's.
+type onMockKey struct{}
 
 // all returns the whole result.
 func (r *run) all(ctx context.Context) (result *Result, err error) {
@@ -80,7 +83,7 @@ func (r *run) Exec(ctx context.Context, query string, args ...any) (int64, error
 	if r.isMock {
 		return 0, nil
 	}
-	rows, err := r.Tx.Exec(ctx, query, args...)
+	rows, err := r.Tx.Exec(sqldriver.Undeclared(ctx), query, args...)
 	if r.turnedAway(err) {
 		return 0, nil
 	}

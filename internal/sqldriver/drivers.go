@@ -1,6 +1,8 @@
 package sqldriver
 
 import (
+	"context"
+	"errors"
 	"strings"
 
 	"github.com/txlock/txlock/internal/lock"
@@ -30,6 +32,16 @@ func isMock(driver any) bool {
 	return strings.HasSuffix(path, "/go-sqlmock")
 }
 
+type undeclaredKey struct{}
+
+var errUndeclared = errors.New("txlock's middleware kept the statement from the mock")
+
+// Undeclared marks an Exec that no test expects. The middleware keeps it from a
+// mock, where it could use up a loose expectation of the test's own.
+func Undeclared(ctx context.Context) context.Context {
+	return context.WithValue(ctx, undeclaredKey{}, true)
+}
+
 // TurnedAwayByMock reports whether err is sqlmock's answer to a statement that
 // its test does not expect. Such a statement costs the test nothing. So a check
 // that txlocktest's expectations do not declare can be sent all the same, and is
@@ -38,7 +50,10 @@ func TurnedAwayByMock(err error) bool {
 	if err == nil || lock.FailureOf(err) != nil {
 		return false
 	}
-	for _, start := range [...]string{"call to Query '", "call to ExecQuery '", "call to database Ping", "call to Prepare", "Query: ", "Query '"} {
+	if errors.Is(err, errUndeclared) {
+		return true
+	}
+	for _, start := range [...]string{"call to Query '", "call to ExecQuery '", "call to database Ping", "call to Prepare", "Prepare: ", "Query: ", "Query '"} {
 		if text := err.Error(); strings.Contains(text, start) && (strings.Contains(text, "expected") || strings.Contains(text, "arguments do not match")) {
 			return true
 		}

@@ -17,7 +17,7 @@ func Wrap(inner driver.Connector, dialect lock.Dialect) driver.Connector {
 	if _, wrapped := inner.(*connector); wrapped {
 		return inner
 	}
-	c := &connector{Connector: inner}
+	c := &connector{Connector: inner, onMock: isMock(inner.Driver())}
 	c.exact.Store(dialect != 0)
 	if dialect == 0 {
 		dialect = DialectOf(inner.Driver())
@@ -30,6 +30,8 @@ func Wrap(inner driver.Connector, dialect lock.Dialect) driver.Connector {
 // database/sql serialises the calls on one connection.
 type connector struct {
 	driver.Connector
+
+	onMock bool
 
 	known atomic.Uint32 // a lock.Dialect
 	exact atomic.Bool   // known tells MariaDB from MySQL

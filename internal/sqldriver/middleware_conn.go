@@ -95,6 +95,9 @@ func (c *conn) ExecContext(ctx context.Context, query string, args []driver.Name
 	if answered, err := c.answer(ctx); answered || err != nil {
 		return driver.RowsAffected(1), err // To an engine, one row means that the lock is taken.
 	}
+	if c.pool.onMock && ctx.Value(undeclaredKey{}) != nil {
+		return nil, errUndeclared
+	}
 	execer, ok := c.inner.(driver.ExecerContext)
 	if !ok {
 		return nil, driver.ErrSkip

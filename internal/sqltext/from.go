@@ -34,7 +34,7 @@ func (p *parser) from(s *selection, ns nodes) {
 			i = p.item(s, ns, i+1)
 			continue
 		}
-		p.random = p.random || ns[i].is("TABLESAMPLE") && p.family == lock.Postgres
+		p.sampled = p.sampled || ns[i].is("TABLESAMPLE") && p.family == lock.Postgres
 		p.expressions(s, ns[i:i+1])
 		i++
 	}

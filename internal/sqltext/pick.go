@@ -2,6 +2,7 @@ package sqltext
 
 import (
 	"slices"
+	"strings"
 
 	"github.com/txlock/txlock/internal/lock"
 )
@@ -18,7 +19,7 @@ func (q *Query) picksWithoutLock(r lock.Rows) bool {
 	top, family := q.top, q.parser.family
 	conditions := slices.Concat(top.from, top.where)
 	joined := top.from.contains(func(ns nodes, i int) bool { return ns[i].is("ON") || ns[i].is("USING") })
-	if joined && len(top.where) > 0 || conditions.contains(isAndOrNot) {
+	if joined && len(top.where) > 0 || conditions.contains(isMoreThanEquality) {
 		return false
 	}
 	for _, src := range top.sources {
@@ -27,7 +28,8 @@ func (q *Query) picksWithoutLock(r lock.Rows) bool {
 			continue
 		}
 		for _, s := range q.parser.all {
-			if s != top && s.picksFrom(src, family) && !s.within(top.columns) && conditions.contains(naming(s.pickedColumn(), family)) {
+			if s != top && s.picksFrom(src, family) && !s.within(top.columns) &&
+				namesKey(s.pickedColumn().key(family), src.table) && conditions.contains(naming(s.pickedColumn(), family)) {
 				return true
 			}
 		}
@@ -35,7 +37,16 @@ func (q *Query) picksWithoutLock(r lock.Rows) bool {
 	return false
 }
 
-func isAndOrNot(ns nodes, i int) bool { return ns[i].is("AND") || ns[i].is("NOT") }
+func isMoreThanEquality(ns nodes, i int) bool {
+	return ns[i].is("AND") || ns[i].is("OR") || ns[i].is("NOT") || ns[i].isSymbol('<') || ns[i].isSymbol('>') || ns[i].isSymbol('!')
+}
+
+// namesKey reports whether column is named as table's key: id, or job_id in jobs.
+// Many rows can share the value of another, such as the highest priority.
+func namesKey(column, table string) bool {
+	owner, isID := strings.CutSuffix(strings.ToLower(column), "id")
+	return isID && (owner == "" || owner == "ct" || owner == "uu" || strings.HasPrefix(strings.ToLower(table), strings.TrimSuffix(owner, "_")))
+}
 
 var extremes = wordsOf("MIN MAX")
 

@@ -38,6 +38,24 @@ func (q *Query) NameOf(table string) string {
 	return sources[max(i, 0)].name.exact(family)
 }
 
+// JoinedTables returns the names, for a lock's OF, of the tables in a FROM clause
+// up to any LEFT JOIN. It returns nil if the clause has another outer join.
+func JoinedTables(from string, d lock.Dialect) (names []string) {
+	q := Read("SELECT 1 FROM "+from, d)
+	if q.top.from.contains(func(ns nodes, i int) bool { return ns[i].is("RIGHT") || ns[i].is("FULL") }) {
+		return nil
+	}
+	if i := slices.IndexFunc(q.top.from, func(n node) bool { return n.is("LEFT") }); i >= 0 {
+		q = Read(q.Text[:q.top.from[i].start], d)
+	}
+	for _, s := range q.top.sources {
+		if s.table != "" {
+			names = append(names, s.name.exact(d.Family()))
+		}
+	}
+	return names
+}
+
 // source returns the item in FROM that name means in a lock's OF.
 func (q *Query) source(name string) (source, bool) {
 	family := q.parser.family
@@ -51,14 +69,14 @@ func (q *Query) source(name string) (source, bool) {
 }
 
 // ReadsSeveralTables reports whether q joins tables, or has a subquery that
-// reads one without a lock. What it reads there can be older than its own lock.
+// reads one and is not a pick with its own lock. What it reads there can be older than its own lock.
 func (q *Query) ReadsSeveralTables() bool { return q.top.looksAside }
 
 // HasSubquery reports whether q has a SELECT besides its own.
 func (q *Query) HasSubquery() bool { return len(q.parser.all) > 1 }
 
 // IsRandom reports whether q chooses or orders rows by chance.
-func (q *Query) IsRandom() bool { return q.parser.random }
+func (q *Query) IsRandom() bool { return q.top.shuffled || q.picksByChance() }
 
 // Tables returns the tables that q reads at any depth, as it spells them.
 func (q *Query) Tables() []string { return q.parser.tables }

@@ -22,6 +22,7 @@ type selection struct {
 	grouped  bool   // a row of its result stands for several
 	enclosed bool   // it has parentheses of its own
 	limited  bool   // it has LIMIT or FETCH
+	shuffled bool   // its order is by chance
 
 	// These are kept so that a WITH query is examined once, however often it is used.
 	readsTables bool // FROM leads to a table
@@ -36,9 +37,9 @@ type parser struct {
 	family lock.Dialect
 	with   map[string][]*selection // the WITH queries in scope, innermost last
 
-	all    []*selection
-	tables []string // every table's name, as it is written
-	random bool     // rows are chosen or ordered by chance
+	all     []*selection
+	tables  []string // every table's name, as it is written
+	sampled bool     // chance decides whether a row matches
 }
 
 var (
@@ -46,6 +47,7 @@ var (
 	startsBody   = wordsOf("SELECT INSERT UPDATE DELETE VALUES TABLE")
 	lockWords    = wordsOf("UPDATE SHARE NO KEY READ")
 	afterWhere   = wordsOf("GROUP HAVING ORDER LIMIT FETCH")
+	absenceWords = wordsOf("NOT IS ISNULL EXISTS ALL LEFT RIGHT FULL CASE COALESCE IFNULL")
 	byChance     = wordsOf("RAND RANDOM UUID GEN_RANDOM_UUID UUID_GENERATE_V4")
 	aggregates   = wordsOf(`ARRAY_AGG AVG BIT_AND BIT_OR BOOL_AND BOOL_OR COUNT EVERY JSON_AGG JSON_OBJECT_AGG JSONB_AGG
 		JSONB_OBJECT_AGG MAX MIN STDDEV STRING_AGG SUM VARIANCE`)
@@ -75,7 +77,7 @@ func (p *parser) query(ns nodes) *selection {
 		first.refuse(problemSet)
 		first.subqueries = append(first.subqueries, arm)
 		first.readsTables = first.readsTables || arm.readsTables
-		first.looksAside = first.looksAside || arm.unlocked()
+		first.looksAside = first.looksAside || arm.looksAside || arm.readsTables
 	}
 	return first
 }
@@ -150,20 +152,28 @@ func (p *parser) arm(ns nodes) *selection {
 	for _, src := range s.sources {
 		s.readsTables = s.readsTables || src.readsTables()
 		s.looksAside = s.looksAside || src.query != nil && src.query.looksAside
-		if src.table != "" || src.query != nil && src.query.unlocked() {
+		if src.table != "" || src.query != nil && s.mayBeStale(src.query) {
 			tables++
 		}
 	}
 	s.looksAside = s.looksAside || tables > 1
 	for _, sub := range s.subqueries {
-		s.looksAside = s.looksAside || sub.unlocked()
+		s.looksAside = s.looksAside || s.mayBeStale(sub)
 	}
 	p.all = append(p.all, s)
 	return s
 }
 
-// unlocked reports whether s, as a subquery, reads rows that it does not lock.
-func (s *selection) unlocked() bool { return s.looksAside || s.readsTables && s.ownLock == "" }
+// mayBeStale reports whether what s learns from sub can be older than s's lock. A
+// lock of sub's own keeps the rows that it found current, but not the absence of
+// others. So that is enough only where sub picks rows for s.
+func (s *selection) mayBeStale(sub *selection) bool {
+	picks := sub.ownLock != "" && sub.limited && !sub.grouped && !sub.within(s.columns) &&
+		!s.from.contains(testsAbsence) && !s.where.contains(testsAbsence)
+	return sub.looksAside || sub.readsTables && !picks
+}
+
+func testsAbsence(ns nodes, i int) bool { return ns[i].in(absenceWords) }
 
 // clauses divides what follows SELECT among the fields of s.
 func (p *parser) clauses(s *selection, ns nodes) {
@@ -202,7 +212,7 @@ func (p *parser) clauses(s *selection, ns nodes) {
 		p.from(s, s.from)
 	}
 	s.grouped = s.grouped || s.columns.contains(combinesRows) || s.rest.contains(combinesRows)
-	p.random = p.random || s.rest.contains(isRandom) || s.where.contains(isRandom)
+	s.shuffled, p.sampled = s.rest.contains(isRandom), p.sampled || s.where.contains(isRandom)
 }
 
 func combinesRows(ns nodes, i int) bool {

@@ -80,12 +80,15 @@ func TestEachJobRunsOnceWhereverItsConditionIsTested(t *testing.T) {
 	const jobs = 40
 	eachSite(t, servers, queueSchema, func(t *testing.T, s site) {
 		clock := map[lock.Dialect]string{lock.Postgres: "clock_timestamp()", lock.MySQL: "now(6)"}[s.Dialect.Family()]
+		random := map[lock.Dialect]string{lock.Postgres: "random()", lock.MySQL: "rand()"}[s.Dialect.Family()]
 		for name, q := range map[string]jobsQuery{
 			"pick beside a condition": {where: "owner_id = 1 AND id = (" + firstNew + ")"},
 			"own SKIP LOCKED":         {where: "id = (" + firstNew + " FOR UPDATE SKIP LOCKED)"},
 			"list of ids":             {where: "id IN (SELECT id FROM jobs WHERE state = 'new')", order: "id"},
 			"head of each owner":      {where: "id = (SELECT min(id) FROM jobs k WHERE k.state = 'new' AND k.owner_id = jobs.owner_id)", order: "id"},
 			"no run yet":              {where: "NOT EXISTS (SELECT 1 FROM runs WHERE job_id = jobs.id)", order: "id"},
+			"no run yet, at random":   {where: "NOT EXISTS (SELECT 1 FROM runs WHERE job_id = jobs.id)", order: "id, " + random},
+			"random column":           {columns: ", concat(" + random + ") AS extra", join: "JOIN owners o ON o.id = owner_id", where: "state = 'new'", order: "extra"},
 			"outer join":              {join: "LEFT JOIN runs ON job_id = jobs.id", where: "job_id IS NULL", order: "jobs.id"},
 			"busy jobs of the owner":  {where: "state = 'new' AND (SELECT count(*) FROM jobs k WHERE k.owner_id = jobs.owner_id AND k.state = 'busy') < 3", order: "id"},
 			"active owners and clock": {columns: ", concat(" + clock + ") AS extra", where: "state = 'new' AND owner_id IN (SELECT id FROM owners)", order: "id"},
@@ -103,7 +106,17 @@ func TestEachJobRunsOnceWhereverItsConditionIsTested(t *testing.T) {
 // The query stops between reading which jobs have run and locking one, while
 // another worker finishes that job. By hand it then returns the finished job.
 func TestClaimDoesNotReturnAJobThatWasFinishedDuringItsQuery(t *testing.T) {
-	q := jobsQuery{where: "NOT EXISTS (SELECT 1 FROM runs WHERE job_id = jobs.id) AND pg_advisory_xact_lock_shared(7) IS NOT NULL", order: "id"}
+	const pause = " AND pg_advisory_xact_lock_shared(7) IS NOT NULL"
+	for name, q := range map[string]jobsQuery{
+		"plain":        {where: "NOT EXISTS (SELECT 1 FROM runs WHERE job_id = jobs.id)" + pause, order: "id"},
+		"own lock":     {where: "NOT EXISTS (SELECT 1 FROM runs WHERE job_id = jobs.id FOR UPDATE)" + pause, order: "id"},
+		"random order": {where: "NOT EXISTS (SELECT 1 FROM runs WHERE job_id = jobs.id)" + pause, order: "id, random()"},
+	} {
+		t.Run(name, func(t *testing.T) { skipsTheFinishedJob(t, q) })
+	}
+}
+
+func skipsTheFinishedJob(t *testing.T, q jobsQuery) {
 	eachSite(t, []testdb.Target{testdb.PostgresPgx, testdb.PostgresPq}, queueSchema, func(t *testing.T, s site) {
 		overtaken := func(t *testing.T, claim func() (int, error)) int {
 			s.witness.Exec(newJobs(2)...)
@@ -171,6 +184,19 @@ func TestClaimInRandomOrderFindsAJob(t *testing.T) {
 			n, err := c.claim(t.Context(), jobsQuery{join: "JOIN owners o ON o.id = owner_id", where: "state = 'new'", order: "random()"}, finish)
 			require.NoError(t, err)
 			require.Equal(t, 1, n)
+		})
+	})
+}
+
+// The sequence stands for producers: each run of the query finds a newer job first.
+func TestClaimKeepsItsJobWhenTheHeadOfTheQueueMoves(t *testing.T) {
+	eachSite(t, []testdb.Target{testdb.PostgresPgx, testdb.PostgresPq}, append(queueSchema, "CREATE SEQUENCE newest"), func(t *testing.T, s site) {
+		s.eachAdapter(t, append(newJobs(50), "ALTER SEQUENCE newest RESTART"), func(t *testing.T, c client) {
+			q := jobsQuery{where: "id <= (SELECT nextval('newest')) AND owner_id IN (SELECT id FROM owners) OR n < 0", order: "id DESC"}
+			n, err := c.claim(t.Context(), q, finish)
+			require.NoError(t, err)
+			require.Equal(t, 1, n)
+			c.requireEachRanOnce(t, 1)
 		})
 	})
 }

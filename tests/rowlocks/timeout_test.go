@@ -129,7 +129,12 @@ func TestTimeoutCoversAWaitForTheTable(t *testing.T) {
 					requireTimeout(t, err)
 				}
 			}
-			require.NoError(t, tx.Commit())
+			// With an argument, the driver has the server prepare the query first.
+			withArgument := s.sqlx.MustBegin()
+			defer withArgument.Rollback()
+			requireTimeout(t, sqlxlock.Get(patient(t), withArgument, new(int), sqlxlock.ForUpdate(sqlxlock.Timeout(brief)),
+				s.sqlx.Rebind("SELECT id FROM jobs WHERE id = ?"), 1))
+			require.NoError(t, errors.Join(tx.Commit(), withArgument.Commit()))
 			if s.Dialect != lock.MariaDB {
 				ctx, cancel := context.WithTimeout(t.Context(), 5*brief)
 				defer cancel()

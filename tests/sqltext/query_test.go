@@ -36,6 +36,11 @@ func TestSkipLockedRefusesOnlyAnEvidentPick(t *testing.T) {
 		"SELECT * FROM a JOIN " + pick + " p ON p .id = a .id":                              true,
 		"SELECT * FROM a WHERE s = ? AND id = " + pick:                                      false,
 		"WITH p AS " + pick + " SELECT * FROM a JOIN p USING ( id ) WHERE s = ?":            false,
+		"SELECT * FROM a WHERE a_id = ( SELECT a_id FROM a WHERE s = ? LIMIT 1 )":           true,
+		"SELECT * FROM a WHERE s = ? OR id = " + pick:                                       false,
+		"SELECT * FROM a WHERE id < " + pick:                                                false,
+		"SELECT * FROM a WHERE n = ( SELECT max ( n ) FROM a WHERE s = ? )":                 false,
+		"SELECT * FROM a WHERE b_id = ( SELECT b_id FROM a WHERE id = ? LIMIT 1 )":          false,
 		"SELECT * FROM a WHERE parent = " + pick:                                            false,
 		"SELECT " + pick + " FROM a WHERE id > 0":                                           false,
 		"SELECT * FROM a WHERE id = ( SELECT id FROM a WHERE s = ? LIMIT 1 FOR UPDATE )":    false,
@@ -63,7 +68,11 @@ func TestReadsSeveralTables(t *testing.T) {
 		"SELECT ( SELECT 1 ) FROM a , unnest ( ? ) u":                                           false,
 		"SELECT * FROM ( SELECT * FROM a ) ~":                                                   false,
 		"SELECT * FROM a WHERE id = ( SELECT id FROM a LIMIT 1 FOR UPDATE SKIP LOCKED )":        false,
-		"WITH p AS ( SELECT id FROM a FOR UPDATE ) SELECT * FROM a JOIN p USING ( id )":         false,
+		"WITH p AS ( SELECT id FROM a LIMIT 1 FOR UPDATE ) SELECT * FROM a JOIN p USING ( id )": false,
+		"SELECT * FROM a WHERE NOT EXISTS ( SELECT 1 FROM b LIMIT 1 FOR UPDATE )":               true,
+		"SELECT * FROM a WHERE NOT EXISTS ( SELECT 1 FROM a WHERE s = ? LIMIT 1 FOR UPDATE )":   true,
+		"SELECT * FROM a WHERE id NOT IN ( SELECT id FROM a LIMIT 1 FOR UPDATE )":               true,
+		"SELECT * FROM a LEFT JOIN ( SELECT id FROM b FOR UPDATE ) b USING ( id )":              true,
 		"SELECT * FROM a LEFT JOIN b USING ( id )":                                              true,
 		"SELECT * FROM ( a , b )":                                                               true,
 		"SELECT * FROM ( SELECT * FROM a , b ) ~":                                               true,
@@ -79,6 +88,26 @@ func TestReadsSeveralTables(t *testing.T) {
 		disguised(query, func(q *sqltext.Query, d lock.Dialect) {
 			require.Equal(t, want, q.ReadsSeveralTables(), "%v: %q", d, q.Text)
 		})
+	}
+}
+
+func TestNarrowedKeepsTheQueryAndAddsItsKeys(t *testing.T) {
+	for query, want := range map[string]string{
+		"SELECT id FROM a":                                 "SELECT id FROM a WHERE id IN (7)",
+		"SELECT * FROM a -- c\n ORDER BY n LIMIT $1":       `SELECT * FROM a WHERE "id" IN (7) -- c` + "\n ORDER BY n LIMIT $1",
+		"SELECT n, a.k AS id FROM a, b WHERE x OR y":       "SELECT n, a.k AS id FROM a, b WHERE (x OR y) AND a.k IN (7)",
+		"SELECT a.*, b.n FROM a, b WHERE x LIMIT 1":        `SELECT a.*, b.n FROM a, b WHERE (x) AND a."id" IN (7) LIMIT 1`,
+		"SELECT * FROM a, b":                               "",
+		"SELECT a.*, b.* FROM a, b":                        "",
+		"SELECT a.*, n + 1 AS id FROM a":                   "",
+		"SELECT n + id FROM a":                             "",
+		"SELECT id FROM a WHERE x OFFSET 1":                "",
+		"SELECT id FROM a ORDER BY n LIMIT 1, 1":           "",
+		"SELECT id FROM a WHERE x GROUP BY id ORDER BY id": "",
+	} {
+		got, ok := sqltext.Read(query, lock.Postgres).Narrowed(query, "id", "7")
+		require.Equal(t, want != "", ok, query)
+		require.Equal(t, want, got, query)
 	}
 }
 

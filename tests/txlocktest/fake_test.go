@@ -196,6 +196,45 @@ func TestRowLocksOptionsNeedNoExpectationOnAFake(t *testing.T) {
 	})
 }
 
+func TestTimeoutOnAPreparedQueryIsPlainSQLOnAFake(t *testing.T) {
+	eachFake(t, serverDialects, func(t *testing.T, f fake) {
+		db := f.gorm(true).Table("jobs").Where("id > ?", 1).Session(&gorm.Session{})
+		query := db.Session(&gorm.Session{DryRun: true}).Clauses(clause.Locking{Strength: "UPDATE"}).Find(new([]map[string]any)).Statement.SQL.String()
+		f.ExpectBegin()
+		f.ExpectPrepare(query)
+		f.ExpectPrepare(query).ExpectQuery().WillReturnRows(twoJobs())
+		f.ExpectCommit()
+		require.NoError(t, db.Transaction(func(tx *gorm.DB) error {
+			return tx.Scopes(gormlock.ForUpdate(gormlock.Timeout(time.Second))).Find(new([]map[string]any)).Error
+		}))
+	})
+}
+
+func TestQueryThatRunsAgainLeavesALooseExpectationAlone(t *testing.T) {
+	const query = "SELECT j.id FROM jobs j JOIN owners o ON o.id = j.owner_id"
+	expect := func(mock sqlmock.Sqlmock) {
+		mock.ExpectBegin()
+		mock.ExpectQuery("FOR UPDATE").WillReturnRows(twoJobs())
+		mock.ExpectExec(".*").WillReturnResult(sqlmock.NewResult(0, 1))
+		mock.ExpectCommit()
+	}
+	plain, mock, err := sqlmock.New()
+	require.NoError(t, err)
+	defer plain.Close()
+	expect(mock)
+	_, err = sqlxlock.Claim(t.Context(), sqlx.NewDb(plain, "pgx"), sqlxlock.Query{SQL: query}, func(tx *sqlx.Tx, _ []int) error { return work(t.Context(), tx.Tx) })
+	require.NoError(t, err)
+
+	for _, dialect := range serverDialects {
+		f := newFake(t, dialect)
+		expect(f)
+		tx := sqlx.NewDb(f.db, "sqlmock").MustBegin()
+		require.NoError(t, sqlxlock.Select(t.Context(), tx, new([]int), sqlxlock.ForUpdate(sqlxlock.Fresh, sqlxlock.Timeout(time.Second)), query))
+		require.NoError(t, work(t.Context(), tx.Tx))
+		require.NoError(t, tx.Commit())
+	}
+}
+
 func TestHeldKeyIsBusyUntilItIsReleased(t *testing.T) {
 	eachFake(t, everyDialect, func(t *testing.T, f fake) {
 		ctx, release := t.Context(), f.Hold(account)

@@ -94,7 +94,7 @@ const (
 
 	forbidWaitsPrefix = sqltext.TimeoutsOpen + "0, innodb_lock_wait_timeout=0" + sqltext.TimeoutsClose
 	shortTableHint    = "SET_VAR(lock_wait_timeout=1)" // MySQL takes no less.
-	openTablesSQL     = "SELECT /*+ MAX_EXECUTION_TIME(50) */ 1 FROM %s LIMIT 0 %s"
+	openTablesSQL     = "SELECT 1 FROM %s LIMIT 0 %s"
 )
 
 // FetchWithin runs text, which is query with r's clause, through fetch, and lets
@@ -104,7 +104,9 @@ func FetchWithin(ctx context.Context, tx driver.Tx, r lock.Rows, query *sqltext.
 	var err error
 	for limit := r.Timeout; limit > 0; limit = time.Until(deadline) {
 		start := time.Now()
-		err = fetch(limited(locking, limit))
+		if err = openForPrepare(ctx, tx, r, query, limit); err == nil {
+			err = fetch(limited(locking, max(limit-time.Since(start), 1)))
+		}
 		switch number, took := Number(err), time.Since(start); {
 		case number == errQueryTimeout, number == errStatementTimeout, number == errInterrupted && took >= limit:
 		case number == errLockWaitTimeout && took >= time.Second && !timeoutRollsBack(ctx, tx):
@@ -135,7 +137,7 @@ func withoutWaits(ctx context.Context, tx driver.Tx, r lock.Rows, query, locking
 	clause := RowClause(lock.MySQL, r)
 	r.NoWait = !r.SkipLocked
 	// MySQL's NOWAIT covers neither subqueries nor tables.
-	if query.HasSubquery() || query.Check(r) != nil || !tablesAreFree(ctx, tx, query.Tables(), r) {
+	if query.HasSubquery() || query.Check(r) != nil || openTables(ctx, tx, r, query, 50*time.Millisecond) != nil {
 		return "", false
 	}
 	text := locking.WithHints(shortTableHint)
@@ -143,12 +145,30 @@ func withoutWaits(ctx context.Context, tx driver.Tx, r lock.Rows, query, locking
 	return text[:i] + RowClause(lock.MySQL, r) + text[i+len(clause):], true
 }
 
-// tablesAreFree reports false if a query with r's strength would wait for one of tables.
-func tablesAreFree(ctx context.Context, q driver.Querier, tables []string, r lock.Rows) bool {
-	aliased := make([]string, len(tables))
-	for i, table := range tables {
+// openTables waits, no longer than limit, until a query with r's strength would not
+// have to wait for any of query's tables. They then stay open for the transaction.
+func openTables(ctx context.Context, q driver.Querier, r lock.Rows, query *sqltext.Query, limit time.Duration) error {
+	aliased := make([]string, len(query.Tables()))
+	for i, table := range query.Tables() {
 		aliased[i] = table + " t" + strconv.Itoa(i)
 	}
-	_, err := q.Exec(ctx, fmt.Sprintf(openTablesSQL, strings.Join(aliased, ", "), RowClause(lock.MySQL, lock.Rows{Strength: r.Strength})))
-	return err == nil
+	clause := forUpdateSQL
+	if r.Shared() {
+		clause = inShareModeSQL // Both servers take it.
+	}
+	_, err := q.Exec(ctx, limited(sqltext.Read(fmt.Sprintf(openTablesSQL, strings.Join(aliased, ", "), clause), lock.MySQL), limit))
+	return err
+}
+
+// openForPrepare opens the tables of a query that has arguments. The driver may
+// prepare that, and PREPARE waits for tables without regard to the query's limit.
+func openForPrepare(ctx context.Context, q driver.Querier, r lock.Rows, query *sqltext.Query, limit time.Duration) error {
+	if !strings.Contains(query.Text, "?") {
+		return nil
+	}
+	switch err := openTables(ctx, q, r, query, limit); Number(err) {
+	case 0, errQueryTimeout, errStatementTimeout, errInterrupted, errLockWaitTimeout, errDeadlock:
+		return err
+	}
+	return nil // The query may still run, as when it only reads a table that its user may not lock.
 }
