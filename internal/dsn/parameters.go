@@ -48,13 +48,15 @@ var table = []struct {
 	{everyEngine, "sslcert", rename("sslcert")},
 	{everyEngine, "sslkey", rename("sslkey")},
 	{postgresOnly, "gssencmode", dropIf("disable|prefer")},
-	{postgresOnly, "sslcertmode", dropIf("allow")},
+	{postgresOnly, "sslcertmode", dropIf("allow|disable")},
+	{postgresOnly, "sslcrl sslcrldir requirepeer", dropIf("")},
 	{postgresOnly, "sslcompression sslkeylogfile sslrenegotiationlimit uselibpqcompat", drop},
 	{mysqlOnly, "trustservercertificate disablesslhostnameverification", drop}, // these only weaken TLS
 
 	// Where to connect, and as whom.
 	{everyEngine, "user username", rename("user")},
 	{postgresOnly, "applicationname", rename("application_name")},
+	{postgresOnly, "connecttimeout", dropIf(`-\d+`)}, // no limit, to libpq
 	{postgresOnly, "connecttimeout", rename("connect_timeout")},
 	{postgresOnly, "targetservertype", rename("target_session_attrs")},
 	{mysqlOnly, "socket socketpath unixsocket localsocket", rename("socket")},
@@ -81,7 +83,7 @@ var table = []struct {
 		"usejdbccomplianttimezoneshift rewritebatchedstatements cacheprepstmts prepstmtcache* useserverprepstmts " +
 		"nullcatalogmeanscurrent failoverreadonly maxreconnects tcpkeepalive tinyint1isbit connecttimeout multiplestatements " +
 		"datestrings supportbignumbers bignumberstrings decimalnumbers waitforconnections queuelimit " +
-		"initcommand localinfile binaryprefix authplugin strict sessionvariables", drop},
+		"initcommand localinfile binaryprefix authplugin strict sessionvariables permitmysqlscheme", drop},
 	// A lock has nothing to compress, and with it go-sql-driver 1.9.0 gives "busy buffer".
 	{mysqlOnly, "compress usecompression", drop},
 	// go-sql-driver wants units here, and other clients write none.

@@ -45,6 +45,11 @@ func postgresKeywords(s string) (Source, error) {
 
 func postgresParameters(given []parameter) ([]parameter, error) {
 	params, err := translate(lock.Postgres, given)
+	if params.tls == tlsDisable { // libpq then reads none of the files.
+		for _, name := range []string{"sslrootcert", "sslcert", "sslkey", "sslcrl", "sslcrldir"} {
+			params.take(name)
+		}
+	}
 	if params.tls != tlsUnstated {
 		params.list = append(params.list, parameter{name: "sslmode", value: tlsNames[params.tls].postgres})
 	}

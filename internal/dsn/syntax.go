@@ -18,7 +18,8 @@ func readQuery(query string) ([]parameter, error) {
 		name, value, ok := strings.Cut(typed, "=")
 		name, nameErr := url.PathUnescape(name)
 		value, valueErr := url.PathUnescape(value)
-		if !ok || nameErr != nil || valueErr != nil {
+		// MariaDB's JDBC driver documents this one without a value.
+		if !ok && fold(name) != "permitmysqlscheme" || nameErr != nil || valueErr != nil {
 			return nil, errors.New("the database URL has a malformed parameter; write name=value, and percent-encode any % or & in the value")
 		}
 		list = append(list, parameter{name, value, typed})
