@@ -63,7 +63,7 @@ type Repository struct{ DB *gorm.DB }
 func (r Repository) rebound() error {
 	return gormlock.New(r.DB).Transact(ctx, key, func(_ context.Context, tx *gorm.DB) error {
 		r.DB = tx
-		return r.DB.Create(nil).Error
+		return r.DB.Find(nil).Error
 	})
 }
 
