@@ -90,6 +90,10 @@ func (t *ownedTx) begin(wait, ctx context.Context, req *lock.Request) (locked bo
 		untieWait = context.AfterFunc(wait, cancel)
 	}
 	untie := context.AfterFunc(ctx, cancel)
+	apart := &t.pool.wrapper.locksApart
+	if apart.Load() {
+		req, t.opts.Direct = nil, false
+	}
 	c := &call{Context: lifetime, begin: &beginCall{request: req, statements: ctx, reached: func() {
 		t.followed = true
 		untieWait()
@@ -107,6 +111,9 @@ func (t *ownedTx) begin(wait, ctx context.Context, req *lock.Request) (locked bo
 		return false, wait.Err()
 	case interrupted:
 		return false, lock.Broken(ctx.Err())
+	case c.answered && !t.keptLocks(ctx, c.begin, err):
+		apart.CompareAndSwap(false, ctx.Err() == nil)
+		return false, lock.Broken(driver.ErrRetry)
 	case err == nil:
 		return c.answered, nil
 	}
@@ -117,6 +124,18 @@ func (t *ownedTx) begin(wait, ctx context.Context, req *lock.Request) (locked bo
 		return false, f
 	}
 	return false, lock.Broken(err)
+}
+
+// keptLocks reports whether locking as the transaction began suited the application's
+// BeginTx, which returned err. That may have begun another transaction first, or gone
+// on to SET TRANSACTION, which PostgreSQL refuses after a query.
+func (t *ownedTx) keptLocks(ctx context.Context, begun *beginCall, err error) bool {
+	if err != nil || t.onPlainDriver() {
+		return !postgres.RefusedAfterQuery(err)
+	}
+	c := &call{Context: ctx, locked: begun}
+	_, _ = t.tx.ExecContext(c, "SELECT 1") // The middleware answers in the server's place.
+	return c.answered
 }
 
 // beginOnSQLite also keeps a read-only transaction from writing. The drivers

@@ -106,6 +106,7 @@ func (t *ownedTx) lockThenBegin(ctx context.Context, req lock.Request, level sql
 type wrapperFacts struct {
 	allowsSecondBegin  atomic.Bool // it can run inside a transaction
 	refusesSecondBegin atomic.Bool
+	locksApart         atomic.Bool // the middleware must not take the locks in the course of it
 	snapshotUnasked    atomic.Bool // it has given a snapshot to a call that asked for none
 
 	custom  atomic.Pointer[[]string] // the custom settings that it was last seen to set

@@ -5,6 +5,7 @@ package sqldriver
 import (
 	"context"
 	"errors"
+	"sync/atomic"
 
 	"github.com/txlock/txlock/internal/lock"
 )
@@ -21,6 +22,7 @@ type call struct {
 	named    lock.Request // it stands for these locks, on MySQL or a Fake
 	rowLock  string       // it asks whether the snapshot would be older than this query's locks
 	identify bool         // it asks which database this is
+	locked   *beginCall   // it asks whether this is the transaction that took that call's locks
 	begin    *beginCall   // it begins a transaction of the library's
 
 	// The middleware sets the rest.
@@ -35,6 +37,8 @@ type beginCall struct {
 	direct     *lock.Request   // the MySQL locks that may share its message, if any
 	statements context.Context // for those
 	reached    func()          // called once the middleware has a connection for it
+
+	holder atomic.Pointer[conn] // whose open transaction has the locks
 }
 
 // errAnswered ends a query that the middleware did not send.

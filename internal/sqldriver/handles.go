@@ -15,6 +15,7 @@ type proof uint8
 
 const (
 	unproven proof = iota // its methods prove nothing
+	isPool                // it is a *sql.DB, whatever state its next connection is in
 	wrapsTx               // it embeds a *sql.Tx, but may change the statements
 	isTx                  // statements reach a *sql.Tx as they are
 )
@@ -39,17 +40,17 @@ func TxOf(handle Handle, dialect lock.Dialect) driver.Tx {
 		return nil
 	}
 	t := &handleTx{querier{handle}, dialect, unproven}
-	if embedsTx(v, 0) {
-		if t.proof = wrapsTx; isSqlx(handle) {
-			t.proof = isTx
-		}
+	path, name := lock.TypeOf(handle)
+	switch isSqlx := path == "github.com/jmoiron/sqlx"; {
+	case name == "DB" && (isSqlx || path == "database/sql"):
+		t.proof = isPool
+	case !embedsTx(v, 0):
+	case isSqlx:
+		t.proof = isTx
+	default:
+		t.proof = wrapsTx
 	}
 	return t
-}
-
-func isSqlx(handle Handle) bool {
-	path, _ := lock.TypeOf(handle)
-	return path == "github.com/jmoiron/sqlx"
 }
 
 // embedsTx reports whether v gets its ExecContext from a *sql.Tx, unless it

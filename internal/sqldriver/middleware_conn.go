@@ -150,6 +150,10 @@ func (c *conn) answer(ctx context.Context) (bool, error) {
 	if call == nil || call.begin != nil {
 		return false, nil
 	}
+	if call.locked != nil {
+		call.answered = call.locked.holder.Load() == c
+		return true, nil
+	}
 	if err := c.pool.tellDialect(call, innerConn{c.inner}); err != nil {
 		return false, err
 	}

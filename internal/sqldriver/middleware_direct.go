@@ -14,6 +14,7 @@ import (
 // beginDirect opens a MySQL transaction in the same message as the first statement
 // of call's lock. Where it cannot, it only begins, and leaves call unanswered.
 func (c *conn) beginDirect(ctx context.Context, opts driver.TxOptions, call *call) (driver.Tx, error) {
+	call.answered = false
 	level, inner := sql.IsolationLevel(opts.Isolation), innerConn{c.inner}
 	opening := mysql.BeginSQL(level, opts.ReadOnly)
 	if opening == nil || DialectOf(c.inner) != lock.MySQL || c.pool.statementsApart.Load() || c.nextRepeatableRead {

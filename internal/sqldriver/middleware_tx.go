@@ -40,16 +40,47 @@ func (c *conn) BeginTx(ctx context.Context, opts driver.TxOptions) (driver.Tx, e
 		return nil, driver.ErrBadConn
 	}
 	call := callOf(ctx)
-	if call != nil && call.begin != nil {
-		call.begin.reached()
-		if c.plainPostgres && call.begin.request != nil {
-			return c.beginLocked(ctx, opts, call)
-		}
-		if call.begin.direct != nil {
-			return c.beginDirect(ctx, opts, call)
-		}
+	if call == nil || call.begin == nil {
+		return c.begin(ctx, opts)
 	}
-	return c.begin(ctx, opts)
+	call.begin.reached()
+	var (
+		opened driver.Tx
+		err    error
+	)
+	// The application's BeginTx may begin more than one transaction with this context.
+	switch {
+	case call.begin.holder.Load() != nil:
+		return c.begin(ctx, opts)
+	case c.plainPostgres && call.begin.request != nil:
+		opened, err = c.beginLocked(ctx, opts, call)
+	case call.begin.direct != nil:
+		opened, err = c.beginDirect(ctx, opts, call)
+	default:
+		return c.begin(ctx, opts)
+	}
+	if err != nil || !call.answered {
+		return opened, err
+	}
+	call.begin.holder.Store(c)
+	return holdingTx{opened, call.begin}, nil
+}
+
+// holdingTx is a transaction that took the locks of a call as it began.
+type holdingTx struct {
+	driver.Tx
+
+	call *beginCall
+}
+
+func (t holdingTx) Commit() error {
+	t.call.holder.Store(nil)
+	return t.Tx.Commit()
+}
+
+func (t holdingTx) Rollback() error {
+	t.call.holder.Store(nil)
+	return t.Tx.Rollback()
 }
 
 func (c *conn) begin(ctx context.Context, opts driver.TxOptions) (driver.Tx, error) {

@@ -55,9 +55,10 @@ func NewPool(db *sql.DB, opener Opener) *Pool {
 	return &Pool{querier{db}, factsOf(db), db, opener}
 }
 
-// Identity implements [driver.Pool].
+// Identity implements [driver.Pool]. A database is the pgxpool beneath it, unless
+// it has a lower limit of its own.
 func (p *Pool) Identity() any {
-	if p.beneath != nil {
+	if p.beneath != nil && p.Limit() == p.beneath.limit {
 		return p.beneath.pool.Interface()
 	}
 	return p.db
@@ -74,7 +75,7 @@ func (p *Pool) Limit() int {
 
 // InUse implements [driver.Pool].
 func (p *Pool) InUse() int {
-	if p.beneath != nil {
+	if p.beneath != nil && p.Limit() == p.beneath.limit {
 		return p.beneath.inUse()
 	}
 	return p.db.Stats().InUse

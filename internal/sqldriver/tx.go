@@ -47,8 +47,14 @@ func (t *handleTx) attempt(ctx *call, req lock.Request) (int64, error) {
 	ctx.named = req
 	if t.proof != isTx {
 		query := postgres.InlineAttempt(req)
-		if t.proof == unproven {
+		switch {
+		case req.Owned:
+		case t.takesSeveral():
 			query = postgres.ConfirmingAttempt(req)
+		default:
+			if err := t.confirmApart(ctx); err != nil && !TurnedAwayByMock(err) {
+				return 0, err
+			}
 		}
 		if rows, err := t.Exec(ctx, query); !TurnedAwayByMock(err) {
 			return rows, err
@@ -93,6 +99,9 @@ func (t *handleTx) Run(ctx context.Context, send func(context.Context, lock.Dial
 // Asking first would cost a round trip. The middleware holds back a statement
 // that is written for another engine, and says which it is.
 func (t *handleTx) inDialect(ctx context.Context, send func(*call) error) error {
+	if t.proof == isPool {
+		return &lock.Failure{Outcome: lock.NoTransaction}
+	}
 	c := &call{Context: ctx, guess: cmp.Or(t.dialect, lock.Postgres)}
 	err := send(c)
 	if c.misdirected() && t.dialect == 0 {
@@ -106,21 +115,6 @@ func (t *handleTx) inDialect(ctx context.Context, send func(*call) error) error 
 		return c.err
 	}
 	return engine.CheckDialect(c.guess, err)
-}
-
-// confirm has the middleware or the server vouch for a transaction that the
-// handle's type does not prove.
-func (t *handleTx) confirm(c *call) error {
-	if t.proof != unproven {
-		return nil
-	}
-	c.confirm = true
-	err := engine.For(c.guess).Confirm(c, t)
-	confirmed := c.answered && !c.misdirected() || TurnedAwayByMock(err)
-	if c.confirm, c.answered = false, false; confirmed {
-		return nil
-	}
-	return err
 }
 
 // Dialect implements [driver.Tx].

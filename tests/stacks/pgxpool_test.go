@@ -88,6 +88,15 @@ func TestDoLeavesPgxpoolItsLastConnection(t *testing.T) {
 	})
 }
 
+func TestDatabaseWithALowerLimitThanItsPgxpoolKeepsItToItself(t *testing.T) {
+	overPgxPool(t, "8", func(t *testing.T, pool *pgxpool.Pool, db *sql.DB, _ *testdb.Watcher) {
+		db.SetMaxOpenConns(1)
+		limited, native := txlock.New(db), pgxlock.New(pool)
+		require.NoError(t, native.Do(t.Context(), key, pool.Ping))
+		require.ErrorIs(t, limited.Do(t.Context(), key, db.PingContext), txlock.ErrUnavailable)
+	})
+}
+
 func TestDatabaseOverPgxpoolAndPgxlockAreOnePool(t *testing.T) {
 	overPgxPool(t, "4", func(t *testing.T, pool *pgxpool.Pool, db *sql.DB, witness *testdb.Watcher) {
 		ctx, native := t.Context(), pgxlock.New(pool)

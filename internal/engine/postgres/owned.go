@@ -44,6 +44,11 @@ func ExplainBegin(err error) error {
 	return err
 }
 
+const activeTransaction = "25001"
+
+// RefusedAfterQuery reports whether err is that of a SET TRANSACTION that came too late.
+func RefusedAfterQuery(err error) bool { return SQLState(err) == activeTransaction }
+
 // HasSnapshot reports whether the row count of an attempt in an owned
 // transaction shows that [Renew] will have to follow.
 func HasSnapshot(rows int64) bool { return rows&rowsStale != 0 }

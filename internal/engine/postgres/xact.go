@@ -20,6 +20,26 @@ func (Engine) Confirm(ctx context.Context, q driver.Querier) error {
 	return explainNoTransaction(err)
 }
 
+// ConfirmApart is Confirm with one statement in each message. With probe it also
+// reports whether q takes several in one, which it tries inside the savepoint.
+func ConfirmApart(ctx context.Context, q driver.Querier, probe bool) (several bool, err error) {
+	// No other engine takes this spelling, so a wrong guess leaves nothing open there.
+	if _, err := q.Exec(ctx, `SAVEPOINT U&"txlock"`); err != nil {
+		return false, explainNoTransaction(err)
+	}
+	const release = "RELEASE SAVEPOINT txlock"
+	if probe {
+		if _, err := q.Exec(ctx, writeFirst+release); SQLState(err) != syntaxError {
+			return true, err
+		}
+		if _, err := q.Exec(ctx, "ROLLBACK TO SAVEPOINT txlock"); err != nil {
+			return false, err
+		}
+	}
+	_, err = q.Exec(ctx, release)
+	return false, err
+}
+
 func explainNoTransaction(err error) error {
 	if SQLState(err) == noTransaction {
 		return &lock.Failure{Outcome: lock.NoTransaction}

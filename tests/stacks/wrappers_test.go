@@ -1,0 +1,137 @@
+package stacks_test
+
+import (
+	"context"
+	"database/sql"
+	"errors"
+	"testing"
+
+	"github.com/jmoiron/sqlx"
+	"github.com/stretchr/testify/require"
+	"gorm.io/gorm"
+
+	"github.com/txlock/txlock"
+	"github.com/txlock/txlock/gormlock"
+	"github.com/txlock/txlock/tests/testdb"
+	"github.com/txlock/txlock/tests/wrapdriver"
+)
+
+// lookupPool finds its tenant in a transaction on control, before it begins its own.
+type lookupPool struct {
+	tenantPool
+
+	control  *sql.DB
+	keepOpen bool // until its own has begun
+}
+
+func (p lookupPool) BeginTx(ctx context.Context, opts *sql.TxOptions) (gorm.ConnPool, error) {
+	lookup, err := p.control.BeginTx(ctx, nil)
+	if err != nil {
+		return nil, err
+	}
+	defer lookup.Rollback()
+	if !p.keepOpen {
+		_ = lookup.Rollback()
+	}
+	return p.tenantPool.BeginTx(ctx, opts)
+}
+
+func TestTransactLocksInTheTransactionThatBeginTxReturns(t *testing.T) {
+	d, witness := newPostgres(t)
+	for _, keepOpen := range []bool{false, true} {
+		for _, pool := range []*sql.DB{d.Open(t), withMiddleware(t, d)} {
+			locker := gormlock.New(openGORM(t, d, lookupPool{tenantPool{DB: pool}, withMiddleware(t, d), keepOpen}, gorm.Config{}))
+			for range 2 {
+				require.NoError(t, locker.Transact(t.Context(), key, func(context.Context, *gorm.DB) error {
+					require.True(t, witness.Held(key))
+					return nil
+				}, txlock.Timeout(testdb.Patience)))
+			}
+		}
+	}
+}
+
+func TestBeginTxMayChooseItsLevelWithSetTransaction(t *testing.T) {
+	d, witness := newPostgres(t)
+	pool := tenantPool{withMiddleware(t, d), []string{"SET TRANSACTION ISOLATION LEVEL SERIALIZABLE"}}
+	var level string
+	require.NoError(t, gormlock.New(openGORM(t, d, pool, gorm.Config{})).Transact(t.Context(), key, func(_ context.Context, tx *gorm.DB) error {
+		require.True(t, witness.Held(key))
+		return tx.Raw("SHOW transaction_isolation").Scan(&level).Error
+	}))
+	require.Equal(t, "serializable", level)
+}
+
+// preparingTx prepares each statement, so it cannot send several at once.
+type preparingTx struct {
+	txlock.Tx
+
+	prepare func(context.Context, string) (*sql.Stmt, error)
+}
+
+func (tx preparingTx) ExecContext(ctx context.Context, query string, args ...any) (sql.Result, error) {
+	statement, err := tx.prepare(ctx, query)
+	if err != nil {
+		return nil, err
+	}
+	defer statement.Close()
+	return statement.ExecContext(ctx, args...)
+}
+
+func TestWrapperThatPreparesItsStatementsTakesAFreeKey(t *testing.T) {
+	d, witness := newPostgres(t)
+	db := d.Open(t)
+	for range 2 {
+		tx, err := db.Begin()
+		require.NoError(t, err)
+		require.NoError(t, txlock.XactLock(t.Context(), preparingTx{onlyTx{tx}, tx.PrepareContext}, key))
+		require.True(t, witness.Held(key))
+		require.NoError(t, tx.Commit())
+		require.ErrorIs(t, txlock.XactLock(t.Context(), preparingTx{onlyTx{tx}, db.PrepareContext}, key), txlock.ErrNoTransaction)
+	}
+}
+
+// onlyTx hides that a transaction is a *sql.Tx.
+type onlyTx struct{ tx *sql.Tx }
+
+func (o onlyTx) ExecContext(ctx context.Context, query string, args ...any) (sql.Result, error) {
+	return o.tx.ExecContext(ctx, query, args...)
+}
+
+func (o onlyTx) QueryRowContext(ctx context.Context, query string, args ...any) *sql.Row {
+	return o.tx.QueryRowContext(ctx, query, args...)
+}
+
+func (o onlyTx) Commit() error   { return o.tx.Commit() }
+func (o onlyTx) Rollback() error { return o.tx.Rollback() }
+
+// finishedWork embeds the transaction that it had, and has gone back to its pool.
+type finishedWork struct {
+	*sql.Tx
+
+	pool *sql.DB
+}
+
+func (w finishedWork) ExecContext(ctx context.Context, query string, args ...any) (sql.Result, error) {
+	return w.pool.ExecContext(ctx, query, args...)
+}
+
+func TestEmbeddedTransactionDoesNotVouchForItsWrapper(t *testing.T) {
+	d, _ := newPostgres(t)
+	db := d.Open(t)
+	tx, err := db.Begin()
+	require.NoError(t, errors.Join(err, tx.Commit()))
+	require.ErrorIs(t, txlock.XactLock(t.Context(), finishedWork{tx, db}, key), txlock.ErrNoTransaction)
+}
+
+// A driver may put each statement in a transaction of its own, which the server would vouch for.
+func TestPoolIsRefusedEvenIfItsConnectionIsInATransaction(t *testing.T) {
+	d, _ := newPostgres(t)
+	db := wrapdriver.Open(t, wrapdriver.Connector(t, "postgres", d.DSN)) // pgx would drop such a connection.
+	db.SetMaxOpenConns(1)
+	for _, pool := range []txlock.Querier{db, sqlx.NewDb(db, "postgres")} {
+		_, err := db.Exec("BEGIN")
+		require.NoError(t, err)
+		require.ErrorIs(t, txlock.XactLock(t.Context(), txlock.From(pool), key), txlock.ErrNoTransaction)
+	}
+}
