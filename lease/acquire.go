@@ -117,7 +117,7 @@ func (s *Store) await(ctx context.Context, id lock.ID, c lock.Claim, terms setti
 		defer cancel()
 		limit = func() time.Duration { return max(0, time.Until(end)) + patience }
 	}
-	ticket, err := s.scheduler.Join(ctx, sched.Call{Kind: sched.Lease, IDs: []lock.ID{id}, Table: s.defaults.table})
+	ticket, err := s.scheduler.Join(ctx, sched.Call{Kind: sched.Lease, IDs: []lock.ID{id}, Table: s.defaults.table, PollEvery: terms.retry})
 	if err != nil {
 		return 0, asked, err
 	}
@@ -179,7 +179,9 @@ func gaveUp(ctx context.Context, last error, terms settings) error {
 		return &lock.Failure{Outcome: lock.TimedOut, Unavailable: !passing(last), Err: ctx.Err()}
 	case !passing(last):
 		return last
-	case terms.timeout > 0 || errors.Is(last, lock.ErrAgain):
+	case errors.Is(last, lock.ErrAgain):
+		return &lock.Failure{Outcome: lock.TimedOut, Unavailable: !errors.Is(last, lock.ErrHeld), Reason: "timed out: " + last.Error()}
+	case terms.timeout > 0:
 		return &lock.Failure{Outcome: lock.TimedOut, Reason: "timed out: " + last.Error()}
 	}
 	return &lock.Failure{Outcome: lock.Busy, Reason: last.Error()}

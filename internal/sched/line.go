@@ -41,6 +41,9 @@ type line struct {
 	busyUntil   time.Time     // when the key was last known to be taken, or when a wait for it is due to end
 	answered    chan struct{} // closed at the server's next answer; nil if nobody waits for that
 
+	pollEvery time.Duration // the shortest that a waiter for the lease has asked for
+	keptSince time.Time     // the lease has passed from hand to hand in this process since then
+
 	holders, jobs holders // in this process; jobs are among the holders
 }
 

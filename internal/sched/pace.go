@@ -1,6 +1,7 @@
 package sched
 
 import (
+	"cmp"
 	"context"
 	"math/rand/v2"
 	"time"
@@ -9,10 +10,7 @@ import (
 )
 
 const (
-	// The usual first slice outlasts PostgreSQL's deadlock_timeout, so that the
-	// server still finds cycles. Slices double, since each new one starts at the
-	// back of the server's queue.
-	firstSlice, longestSlice = 2 * time.Second, 32 * time.Second
+	firstSlice, longestSlice = lock.FirstSlice, lock.LongestSlice
 	// shortSlice is the first slice on a full pool, and the longest pause
 	// between two polls.
 	shortSlice = 50 * time.Millisecond
@@ -37,6 +35,9 @@ func (t *Ticket) Busy(ctx context.Context, i int) time.Time {
 			t.slice = max(t.slice, firstSlice)
 		}
 		end = now.Add(t.slice)
+		if t.sessionLimit > 0 {
+			end = now.Add(max(time.Millisecond, min(t.slice, t.sessionLimit-now.Sub(t.firstBusy))))
+		}
 	}
 	if t.line.key != t.key(i) && !t.changeLine(ctx, i, end) {
 		return now
@@ -73,24 +74,30 @@ func (t *Ticket) changeLine(ctx context.Context, i int, end time.Time) bool {
 	s.unlock()
 	ctx, cancel := context.WithDeadline(ctx, end)
 	defer cancel()
+	start := time.Now()
 	err := t.waitForTurn(ctx, nil)
 	s.mu.Lock()
-	t.connected = false
+	t.connected, t.idled = false, t.idled || time.Since(start) >= shortSlice
 	return err == nil
 }
 
 // Again reports whether a wait at the server that failed with err was only cut
 // short by [Ticket.Busy].
 func (t *Ticket) Again(err error) bool {
-	f := lock.FailureOf(err)
+	f, idled := lock.FailureOf(err), t.idled
+	t.idled = false
 	switch {
 	case f == nil || t.firstBusy.IsZero():
 		return false
+	case idled && f.Outcome == lock.Failed && (f.Aborted || f.Dirty):
+		// The server may have ended the transaction for being idle.
+		return true
 	case f.Dirty && f.Outcome == lock.Failed && t.slice > firstSlice && t.maxSlice == longestSlice:
 		// The slice may have outgrown the driver's read timeout.
 		t.maxSlice = t.slice / 2
 		return true
 	}
+	t.sessionLimit = cmp.Or(f.SessionLimit, t.sessionLimit)
 	// If the connection broke after the wait, the next try finds out what is the matter.
 	return f.Outcome == lock.TimedOut && !f.Unavailable && (f.SessionLimit == 0 || time.Since(t.firstBusy) < f.SessionLimit)
 }
@@ -99,8 +106,8 @@ func (t *Ticket) Again(err error) bool {
 // is first in its line again, and must [Ticket.Wait].
 func (t *Ticket) Yield(ctx context.Context) { t.YieldFor(ctx, shortSlice) }
 
-// YieldFor is [Ticket.Yield] with the longest pause between two polls. A release
-// in this process ends the pause.
+// YieldFor is [Ticket.Yield] with the longest pause between two polls, which is
+// shorter if another in the line asked for that. A release in this process ends it.
 func (t *Ticket) YieldFor(ctx context.Context, pause time.Duration) {
 	s := t.s
 	// The holder may need the connection, so it gets as long as this wait had.
@@ -112,6 +119,7 @@ func (t *Ticket) YieldFor(ctx context.Context, pause time.Duration) {
 	s.dropPermit(t)
 	l := t.line
 	if t.polling && l.blocked == t {
+		pause = min(pause, cmp.Or(l.pollEvery, pause))
 		l.noteBusy(time.Now().Add(pause))
 		s.unlock()
 		timer := time.NewTimer(pause - rand.N(pause/2+1)) // so that rivals fall out of step

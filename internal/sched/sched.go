@@ -98,11 +98,29 @@ func (s *Scheduler) Idle() bool {
 		s.all.waiters.Len() == 0 && s.long.waiters.Len() == 0
 }
 
+// A process that has kept a lease for keepLease leaves it free for up to leaseGap,
+// which is the default pause of those that poll for it elsewhere.
+const keepLease, leaseGap = time.Second, 100 * time.Millisecond
+
 // LeaseReleased wakes the caller that polls for a lease.
 func (s *Scheduler) LeaseReleased(table string, id lock.ID) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	if l := s.lines[lineKey{id: id, limit: 1, table: table}]; l != nil {
-		l.wakePoller()
+	l := s.lines[lineKey{id: id, limit: 1, table: table}]
+	if l == nil {
+		return
 	}
+	if l.keptSince.IsZero() {
+		l.keptSince = time.Now()
+	}
+	if time.Since(l.keptSince) < keepLease {
+		l.wakePoller()
+		return
+	}
+	l.keptSince = time.Now()
+	time.AfterFunc(leaseGap, func() {
+		s.mu.Lock()
+		defer s.mu.Unlock()
+		l.wakePoller()
+	})
 }

@@ -24,13 +24,14 @@ const (
 // Call describes a caller.
 type Call struct {
 	Kind       Kind
-	IDs        []lock.ID // sorted; none for Claim and Session
-	OneLock    bool      // all keys are the same lock, as on SQLite
-	Shared     bool      // its lock can overlap with other shared ones
-	Try        bool      // it does not wait for a key
-	Limit      int       // the holders that the key admits, if more than 1
-	MaxWaiters int       // 0 for no cap
-	Table      string    // of a lease
+	IDs        []lock.ID     // sorted; none for Claim and Session
+	OneLock    bool          // all keys are the same lock, as on SQLite
+	Shared     bool          // its lock can overlap with other shared ones
+	Try        bool          // it does not wait for a key
+	Limit      int           // the holders that the key admits, if more than 1
+	MaxWaiters int           // 0 for no cap
+	Table      string        // of a lease
+	PollEvery  time.Duration // the longest pause between two polls for a lease
 }
 
 // Ticket is one caller, from [Scheduler.Join] to [Ticket.Leave]. Only that
@@ -72,6 +73,9 @@ type Ticket struct {
 	maxSlice  time.Duration
 	pollUntil time.Time // it leaves the connection to others until then
 	polling   bool      // the latest wait was only a try
+	idled     bool      // it has waited in a line with its transaction open
+
+	sessionLimit time.Duration // the server's own timeout, which counts for all slices together
 }
 
 func (t *Ticket) limit() int { return max(1, t.Limit) }
@@ -138,6 +142,10 @@ func (s *Scheduler) admit(t *Ticket) *lock.Failure {
 	if t.MaxWaiters > 0 && first.members >= t.MaxWaiters {
 		t.overCap = first.overCap.PushBack(t)
 	}
+	if t.PollEvery > 0 && (first.pollEvery == 0 || t.PollEvery < first.pollEvery) {
+		first.pollEvery = t.PollEvery
+		first.wakePoller()
+	}
 	first.enter(t)
 	s.advance(first)
 	return nil
@@ -145,8 +153,8 @@ func (s *Scheduler) admit(t *Ticket) *lock.Failure {
 
 // checkLine refuses t for what is known of one of its keys.
 func (s *Scheduler) checkLine(l *line, t *Ticket) *lock.Failure {
-	// Readers with no writer in sight are only passing through.
-	excluded := !t.Shared || l.writers > 0 || l.blocked != nil || l.holders.exclude(t)
+	// Readers with no writer in sight are only passing through, as are callers for free slots.
+	excluded := t.Limit <= 1 && (!t.Shared || l.writers > 0) || l.blocked != nil || l.holders.exclude(t)
 	switch {
 	case t.Try && excluded && l.members > 0 && l.contended(t), t.Try && !s.hasRoom(t) && l.holders.exclude(t):
 		return &lock.Failure{Outcome: lock.Busy}

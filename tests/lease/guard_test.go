@@ -47,6 +47,7 @@ func TestGuardBlocksTakeoverAndNothingHangsBehindIt(t *testing.T) {
 			require.ErrorIs(t, err, txlock.ErrTimeout)
 			_, err = s.rival.TryLock(ctx, otherKey)
 			require.ErrorIs(t, err, txlock.ErrTimeout)
+			require.ErrorIs(t, err, txlock.ErrUnavailable, "nobody holds that key")
 		} else {
 			require.NoError(t, err)
 			require.EqualValues(t, 1, pruned, "only the other key")

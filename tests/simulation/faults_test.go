@@ -47,7 +47,7 @@ var faults = []struct {
 	{"a call inside Do goes straight to the server", "Random", "order|one connection", ownLine("t.outer != nil && !t.Try", "string(rune(t.number))")},
 	{"the newest caller is served first", "Random", "order", []edit{{"line.go", "t.queue.PushBack(t)", "t.queue.PushFront(t)"}}},
 	{"readers with no writer count against MaxWaiters", "Random|Readers", "MaxWaiters", []edit{
-		{"ticket.go", "excluded := !t.Shared ||", "excluded := true ||"},
+		{"ticket.go", "(!t.Shared || l.writers > 0)", "true"},
 	}},
 	{"a waiter stays at the server for good", "Random", "no added deadlock", []edit{
 		{"pace.go", "end = now.Add(t.slice)", "end = now.Add(time.Hour)"},

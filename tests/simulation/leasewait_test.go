@@ -73,6 +73,39 @@ func TestOneLeaseWaiterPollsAndAllAreServedInOrder(t *testing.T) {
 	})
 }
 
+func TestBusyLineForALeaseLetsAnotherProcessIn(t *testing.T) {
+	withLeases(t, func(t *testing.T, p *leasePool, store *lease.Store) {
+		busy, stop := context.WithCancel(t.Context())
+		wait := lineUp(3, func(int) (err error) {
+			for err == nil {
+				err = store.Do(busy, leaseKey, func(context.Context, *lease.Lease) error { time.Sleep(time.Second); return nil }, lease.Forever)
+			}
+			return nil
+		})
+		_, other := newLeasePool(p.row)
+		if _, err := other.Lock(t.Context(), leaseKey, lease.Timeout(time.Minute)); err != nil {
+			t.Error(err)
+		}
+		stop()
+		wait()
+	})
+}
+
+func TestLineForALeasePollsAsOftenAsItsMostEagerWaiter(t *testing.T) {
+	withLeases(t, func(t *testing.T, p *leasePool, store *lease.Store) {
+		release := holdElsewhere(t, p)
+		wait := lineUp(2, func(i int) error {
+			return store.Do(t.Context(), leaseKey, func(context.Context, *lease.Lease) error { return nil },
+				lease.RetryEvery([]time.Duration{30 * time.Second, 10 * ms}[i]), lease.Timeout(time.Minute))
+		})
+		time.Sleep(200 * ms)
+		release()
+		if err := errors.Join(wait()...); err != nil || time.Since(p.start) > 210*ms {
+			t.Errorf("got %v after %v, want both served within 10 ms of the release", err, time.Since(p.start))
+		}
+	})
+}
+
 func TestNextLeaseWaiterPollsWhenTheFirstLeaves(t *testing.T) {
 	withLeases(t, func(t *testing.T, p *leasePool, store *lease.Store) {
 		holdElsewhere(t, p)

@@ -110,6 +110,19 @@ func TestCallForTwoBusyKeysDoesNotStarve(t *testing.T) {
 	holdsBy(t, allSucceed(t, 8, callers...), both, 200*ms)
 }
 
+// One rival always stands in the server's queue, which the waiter rejoins with each slice.
+func TestWaiterBehindLongHoldsElsewhereDoesNotStarve(t *testing.T) {
+	const hold = 35 * time.Second
+	var s script
+	waiter := s.step(transact, time.Second, ms, 1)
+	callers := []*step{waiter}
+	for i := range 30 {
+		rival := s.step(ownTx, time.Duration(max(0, i-1))*hold, 0).around(s.step(xactLock, 0, hold, 1).elsewhere())
+		callers = append(callers, rival.elsewhere())
+	}
+	holdsBy(t, allSucceed(t, 4, callers...), waiter, 10*hold)
+}
+
 func TestJobThatWasPassedForLackOfRoomDoesNotStarve(t *testing.T) {
 	var s script
 	passed := s.step(do, 30*ms, ms, 1)

@@ -12,6 +12,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/txlock/txlock"
+	"github.com/txlock/txlock/internal/adapter"
 	"github.com/txlock/txlock/tests/testdb"
 )
 
@@ -163,6 +164,36 @@ func TestReadersWithNoWriterAreNotWaiters(t *testing.T) {
 	})
 	testdb.Await(t, "behind a writer, all but four are refused", func() bool { return refused.Load() == 12 })
 	require.NoError(t, errors.Join(holder.Commit(), done()))
+}
+
+func TestCallersWithFreeSlotsAreNotWaiters(t *testing.T) {
+	locker := txlock.New(wrapped(t, testdb.New(t, testdb.PostgresPgx)), txlock.Limit(16), txlock.MaxWaiters(2))
+	require.NoError(t, inParallel(12, 3, func(int, int) error { return locker.Transact(t.Context(), key, nothing) }))
+}
+
+// The call holds its first key, in an idle transaction, while it stands behind
+// another caller for the last.
+func TestCallForSeveralKeysOutlivesTheServersIdleTimeout(t *testing.T) {
+	d := testdb.New(t, testdb.PostgresPgx)
+	w, keys := d.Watch(t), []txlock.Key{txlock.ID(1), txlock.ID(2), txlock.ID(3)}
+	locker := txlock.New(d.With("idle_in_transaction_session_timeout", "400").Open(t))
+	var (
+		holders []*sql.Tx
+		calls   []func() error
+	)
+	for _, k := range keys {
+		holders = append(holders, holding(t, d.Open(t), k))
+	}
+	for i, wanted := range [][]txlock.Key{keys, keys[1:2], keys[2:]} {
+		calls = append(calls, async(t, func() error { return locker.TransactAll(t.Context(), wanted, nothing) }))
+		w.AwaitWaiters(i + 1)
+	}
+	require.NoError(t, holders[0].Commit())
+	testdb.Await(t, "the call to move to the second key", func() bool { return adapter.Core.Scheduler(locker).Waiting(adapter.Core.ID(keys[1])) == 2 })
+	require.NoError(t, errors.Join(holders[1].Commit(), calls[1]()))
+	testdb.Await(t, "the call to move to the last key", func() bool { return adapter.Core.Scheduler(locker).Waiting(adapter.Core.ID(keys[2])) == 2 })
+	w.AwaitFree(keys[0])
+	require.NoError(t, errors.Join(holders[2].Commit(), calls[2](), calls[0]()))
 }
 
 func TestCancelledWaitersLeaveNoSessionOnTheServer(t *testing.T) {

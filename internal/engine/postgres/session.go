@@ -20,10 +20,6 @@ const (
 	UnlockAllSQL = "SELECT pg_advisory_unlock_all()" + lock.UnlockAllTag
 )
 
-// The first slice outlasts the default deadlock_timeout, so that the server
-// still finds cycles.
-const firstSlice, longestSlice = 2 * time.Second, 32 * time.Second
-
 // SessionAttempt returns the first statement of a session lock.
 func SessionAttempt(req lock.Request) string {
 	return attemptOpen + " ELSE CAST(" + invoke(sessionTry, req.Shared, literal(req.IDs[0])) + " AS int4)" + attemptClose + req.SessionTag()
@@ -46,7 +42,7 @@ func (Engine) LockSession(ctx context.Context, conn driver.Querier, req lock.Req
 		return refusal(rows)
 	}
 	f := req.GaveUp(nil)
-	for length := firstSlice; !req.Spent() && f.Outcome == lock.TimedOut && !f.Dirty; length = min(2*length, longestSlice) {
+	for length := lock.FirstSlice; !req.Spent() && f.Outcome == lock.TimedOut && !f.Dirty; length = min(2*length, lock.LongestSlice) {
 		slice := req
 		if end := time.Now().Add(length); req.Until.IsZero() || end.Before(req.Until) {
 			slice.Until = end

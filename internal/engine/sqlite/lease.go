@@ -5,6 +5,7 @@ import (
 	"context"
 	"database/sql"
 	"errors"
+	"fmt"
 	"time"
 
 	"github.com/txlock/txlock/internal/driver"
@@ -109,7 +110,8 @@ func (l Leases) Acquire(ctx context.Context, db driver.Pool, c lock.Claim) (int6
 		return 0, lock.ErrHeld
 	case v.unreleased:
 		if _, err := changeBriefly(ctx, db, l.table.Statement("writable", leaseWritableSQL)); isBusy(err) {
-			return 0, lock.ErrAgain // The writer may be a guard, or have nothing to do with the key.
+			// The writer may be a guard, or have nothing to do with the key.
+			return 0, fmt.Errorf("%w, perhaps because %w", lock.ErrAgain, lock.ErrHeld)
 		}
 		time.Sleep(leaseHeadStart)
 	}
