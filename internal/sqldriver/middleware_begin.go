@@ -61,3 +61,20 @@ func (t *handmadeTx) Rollback() error {
 	}
 	return t.conn.closeIfDirty(postgres.Rollback(t.ctx, innerConn{t.conn.inner}))
 }
+
+// holdingTx is a transaction that took the locks of a call as it began.
+type holdingTx struct {
+	driver.Tx
+
+	call *beginCall
+}
+
+func (t holdingTx) Commit() error {
+	t.call.holder.Store(nil)
+	return t.Tx.Commit()
+}
+
+func (t holdingTx) Rollback() error {
+	t.call.holder.Store(nil)
+	return t.Tx.Rollback()
+}

@@ -66,23 +66,6 @@ func (c *conn) BeginTx(ctx context.Context, opts driver.TxOptions) (driver.Tx, e
 	return holdingTx{opened, call.begin}, nil
 }
 
-// holdingTx is a transaction that took the locks of a call as it began.
-type holdingTx struct {
-	driver.Tx
-
-	call *beginCall
-}
-
-func (t holdingTx) Commit() error {
-	t.call.holder.Store(nil)
-	return t.Tx.Commit()
-}
-
-func (t holdingTx) Rollback() error {
-	t.call.holder.Store(nil)
-	return t.Tx.Rollback()
-}
-
 func (c *conn) begin(ctx context.Context, opts driver.TxOptions) (driver.Tx, error) {
 	inner, err := begin(ctx, c.inner, opts)
 	if err != nil {

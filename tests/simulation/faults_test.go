@@ -66,7 +66,7 @@ var faults = []struct {
 	}},
 	{"a broken connection passes for a timeout", "BetweenTwoTries", "timed out early", []edit{{"pace.go", "&& !f.Unavailable &&", "&& !f.Dirty &&"}}},
 	{"every waiter for a lease polls", "OneLeaseWaiter", "polls in 10 s", ownLine("t.Kind == Lease", "string(rune(t.number))")},
-	{"a release does not wake the next waiter for a lease", "OneLeaseWaiter", "the line took", []edit{{"sched.go", "l.wakePoller()", ""}}},
+	{"a release does not wake the next waiter for a lease", "OneLeaseWaiter", "the line took", []edit{{"sched.go", "l.wakePoller()\n\t\treturn", "return"}}},
 	{"the registry keeps every pool", "UnusedPool", "never collected", []edit{{"sched.go", "delete(registry.schedulers, identity)", ""}}},
 }
 

@@ -84,26 +84,12 @@ func TestWrapperThatPreparesItsStatementsTakesAFreeKey(t *testing.T) {
 	for range 2 {
 		tx, err := db.Begin()
 		require.NoError(t, err)
-		require.NoError(t, txlock.XactLock(t.Context(), preparingTx{onlyTx{tx}, tx.PrepareContext}, key))
+		require.NoError(t, txlock.XactLock(t.Context(), preparingTx{tx, tx.PrepareContext}, key))
 		require.True(t, witness.Held(key))
 		require.NoError(t, tx.Commit())
-		require.ErrorIs(t, txlock.XactLock(t.Context(), preparingTx{onlyTx{tx}, db.PrepareContext}, key), txlock.ErrNoTransaction)
+		require.ErrorIs(t, txlock.XactLock(t.Context(), preparingTx{tx, db.PrepareContext}, key), txlock.ErrNoTransaction)
 	}
 }
-
-// onlyTx hides that a transaction is a *sql.Tx.
-type onlyTx struct{ tx *sql.Tx }
-
-func (o onlyTx) ExecContext(ctx context.Context, query string, args ...any) (sql.Result, error) {
-	return o.tx.ExecContext(ctx, query, args...)
-}
-
-func (o onlyTx) QueryRowContext(ctx context.Context, query string, args ...any) *sql.Row {
-	return o.tx.QueryRowContext(ctx, query, args...)
-}
-
-func (o onlyTx) Commit() error   { return o.tx.Commit() }
-func (o onlyTx) Rollback() error { return o.tx.Rollback() }
 
 // finishedWork embeds the transaction that it had, and has gone back to its pool.
 type finishedWork struct {
