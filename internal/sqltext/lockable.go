@@ -3,6 +3,8 @@ package sqltext
 import (
 	"cmp"
 	"fmt"
+	"slices"
+	"strings"
 
 	"github.com/txlock/txlock/internal/lock"
 )
@@ -29,6 +31,8 @@ const (
 	problemOfNoTable  = "Of(%q) names something that has no rows to lock; name a table"
 	problemCount      = "with NoWait, MySQL can end a COUNT at a locked row and report no error; " +
 		"select the rows' keys and count them in Go, or leave NoWait out"
+	problemSkipped = "with SKIP LOCKED, NOT EXISTS takes a row that another worker has locked for a missing one, so a job could run twice; " +
+		"remove the subquery's locking clause"
 	problemPick = "a subquery or WITH query picks the rows without a lock, so every worker would pick the same ones; " + fixDirect +
 		", as in SELECT … FROM jobs WHERE state = 'new' ORDER BY id LIMIT 1, or end the pick with its own FOR UPDATE SKIP LOCKED"
 
@@ -72,8 +76,22 @@ func (q *Query) problem(r lock.Rows) string {
 		return problemCount
 	case r.SkipLocked && family != lock.SQLite && q.picksWithoutLock(r):
 		return problemPick
+	case r.Claims && s.takesLockedForAbsent():
+		return problemSkipped
 	}
 	return ""
+}
+
+// takesLockedForAbsent reports whether the only condition of s is that a subquery
+// with SKIP LOCKED finds nothing.
+func (s *selection) takesLockedForAbsent() bool {
+	where := s.where
+	for len(where) == 1 && !where[0].subquery {
+		where = where[0].inner
+	}
+	return len(where) == 3 && where[0].is("NOT") && where[1].is("EXISTS") && slices.ContainsFunc(s.subqueries, func(sub *selection) bool {
+		return sub.within(where) && strings.HasSuffix(sub.ownLock, "SKIP LOCKED")
+	})
 }
 
 func isCount(ns nodes, i int) bool { return ns[i].is("COUNT") && ns.calls(i, aggregates) }

@@ -178,6 +178,20 @@ func TestPickWithoutALockIsRefusedAndItsRewritesShareTheQueue(t *testing.T) {
 	})
 }
 
+func TestClaimRefusesToTakeALockedRunForAMissingOne(t *testing.T) {
+	const noRun = "NOT EXISTS (SELECT 1 FROM runs WHERE job_id = jobs.id FOR UPDATE SKIP LOCKED)"
+	eachSite(t, servers, queueSchema, func(t *testing.T, s site) {
+		s.eachAdapter(t, newJobs(1), func(t *testing.T, c client) {
+			_, err := c.claim(t.Context(), jobsQuery{where: noRun, order: "id"}, finish)
+			require.ErrorIs(t, err, errors.ErrUnsupported)
+			require.ErrorContains(t, err, "remove the subquery's locking clause")
+			_, err = c.claim(t.Context(), jobsQuery{where: "state = 'new' AND " + noRun, order: "id"}, finish)
+			require.NoError(t, err)
+			c.requireEachRanOnce(t, 1)
+		})
+	})
+}
+
 func TestClaimInRandomOrderFindsAJob(t *testing.T) {
 	eachSite(t, []testdb.Target{testdb.PostgresPgx}, queueSchema, func(t *testing.T, s site) {
 		s.eachAdapter(t, newJobs(500), func(t *testing.T, c client) {
