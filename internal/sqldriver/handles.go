@@ -16,7 +16,7 @@ type proof uint8
 const (
 	unproven proof = iota // its methods prove nothing
 	isPool                // it is a *sql.DB, whatever state its next connection is in
-	wrapsTx               // it embeds a *sql.Tx, but may change the statements
+	wrapsTx               // the library has just begun it, but it may change the statements
 	isTx                  // statements reach a *sql.Tx as they are
 )
 
@@ -44,37 +44,10 @@ func TxOf(handle Handle, dialect lock.Dialect) driver.Tx {
 	switch isSqlx := path == "github.com/jmoiron/sqlx"; {
 	case name == "DB" && (isSqlx || path == "database/sql"):
 		t.proof = isPool
-	case !embedsTx(v, 0):
-	case isSqlx:
+	case name == "Tx" && isSqlx:
 		t.proof = isTx
-	default:
-		t.proof = wrapsTx
 	}
 	return t
-}
-
-// embedsTx reports whether v gets its ExecContext from a *sql.Tx, unless it
-// overrides it, through embedded fields alone.
-func embedsTx(v reflect.Value, depth int) bool {
-	for (v.Kind() == reflect.Pointer || v.Kind() == reflect.Interface) && !v.IsNil() {
-		v = v.Elem()
-	}
-	if v.Kind() != reflect.Struct || depth > 8 {
-		return false
-	}
-	if v.Type() == reflect.TypeFor[sql.Tx]() {
-		return true
-	}
-	found := false
-	for i := range v.NumField() {
-		if field := v.Type().Field(i); field.Anonymous && field.Type.Implements(reflect.TypeFor[Handle]()) {
-			if !embedsTx(v.Field(i), depth+1) {
-				return false
-			}
-			found = true
-		}
-	}
-	return found
 }
 
 // Foreign gives the methods of a txlock.Tx to a handle that lacks some of them,

@@ -48,7 +48,7 @@ func (t *handleTx) attempt(ctx *call, req lock.Request) (int64, error) {
 	if t.proof != isTx {
 		query := postgres.InlineAttempt(req)
 		switch {
-		case req.Owned:
+		case t.proof == wrapsTx:
 		case t.takesSeveral():
 			query = postgres.ConfirmingAttempt(req)
 		default:

@@ -12,6 +12,7 @@ import (
 
 	"github.com/txlock/txlock"
 	"github.com/txlock/txlock/gormlock"
+	"github.com/txlock/txlock/lease"
 	"github.com/txlock/txlock/tests/testdb"
 	"github.com/txlock/txlock/tests/wrapdriver"
 )
@@ -102,12 +103,27 @@ func (w finishedWork) ExecContext(ctx context.Context, query string, args ...any
 	return w.pool.ExecContext(ctx, query, args...)
 }
 
+func (w finishedWork) QueryRowContext(ctx context.Context, query string, args ...any) *sql.Row {
+	return w.pool.QueryRowContext(ctx, query, args...)
+}
+
 func TestEmbeddedTransactionDoesNotVouchForItsWrapper(t *testing.T) {
-	d, _ := newPostgres(t)
-	db := d.Open(t)
+	testdb.Each(t, []testdb.Target{testdb.PostgresPgx, testdb.MariaDB, testdb.SQLiteModernc}, func(t *testing.T, d *testdb.Database) {
+		db := withMiddleware(t, d)
+		tx, err := db.Begin()
+		require.NoError(t, errors.Join(err, tx.Commit()))
+		require.ErrorIs(t, txlock.XactLock(t.Context(), finishedWork{tx, db}, key), txlock.ErrNoTransaction)
+
+		store := lease.New(db)
+		require.NoError(t, store.Migrate(t.Context()))
+		held, err := store.Lock(t.Context(), key)
+		require.NoError(t, err)
+		require.ErrorIs(t, store.Guard(t.Context(), finishedWork{tx, db}, key, held.Token), txlock.ErrNoTransaction)
+	})
+	db := testdb.New(t, testdb.PostgresPgx).Open(t)
 	tx, err := db.Begin()
 	require.NoError(t, errors.Join(err, tx.Commit()))
-	require.ErrorIs(t, txlock.XactLock(t.Context(), finishedWork{tx, db}, key), txlock.ErrNoTransaction)
+	require.ErrorIs(t, txlock.XactLock(t.Context(), finishedWork{tx, db}, key), txlock.ErrNoTransaction, "without the middleware")
 }
 
 // A driver may put each statement in a transaction of its own, which the server would vouch for.
