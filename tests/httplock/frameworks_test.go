@@ -156,6 +156,14 @@ func routerCases(t *testing.T, k stack) map[string]routerCase {
 				return nil
 			},
 		}},
+		"failing status on the raw writer after open rows": {status: 410, body: "Gone\n", handlers: handlers{
+			echo: func(c echov4.Context) error {
+				defer k.openRows(c.Request().Context())()
+				fmt.Fprint(c.Response(), "half")
+				c.Response().Writer.WriteHeader(http.StatusGone)
+				return nil
+			},
+		}},
 		"c.Error after a status with open rows": {status: 500, body: failed, noCentral: true, handlers: handlers{
 			echo: func(c echov4.Context) error {
 				defer k.openRows(c.Request().Context())()
