@@ -138,7 +138,7 @@ func (s *Store) await(ctx context.Context, id lock.ID, c lock.Claim, terms setti
 			return 0, asked, gaveUp(ctx, err, terms)
 		}
 		ticket.Busy(ctx, 0)
-		ticket.YieldFor(queue, terms.retry)
+		ticket.Yield(queue)
 	}
 }
 

@@ -9,12 +9,9 @@ import (
 	"github.com/txlock/txlock/internal/lock"
 )
 
-const (
-	firstSlice, longestSlice = lock.FirstSlice, lock.LongestSlice
-	// shortSlice is the first slice on a full pool, and the longest pause
-	// between two polls.
-	shortSlice = 50 * time.Millisecond
-)
+// shortSlice is the first slice on a full pool, and the longest pause between two
+// polls for a lock.
+const shortSlice = 50 * time.Millisecond
 
 // Busy implements [lock.Pacer].
 func (t *Ticket) Busy(ctx context.Context, i int) time.Time {
@@ -32,7 +29,7 @@ func (t *Ticket) Busy(ctx context.Context, i int) time.Time {
 	end := now
 	if !t.polling {
 		if t.slice = min(max(2*t.slice, shortSlice), t.maxSlice); !full {
-			t.slice = max(t.slice, firstSlice)
+			t.slice = max(t.slice, lock.FirstSlice)
 		}
 		end = now.Add(t.slice)
 		if t.sessionLimit > 0 {
@@ -92,7 +89,7 @@ func (t *Ticket) Again(err error) bool {
 	case idled && f.Outcome == lock.Failed && (f.Aborted || f.Dirty):
 		// The server may have ended the transaction for being idle.
 		return true
-	case f.Dirty && f.Outcome == lock.Failed && t.slice > firstSlice && t.maxSlice == longestSlice:
+	case f.Dirty && f.Outcome == lock.Failed && t.slice > lock.FirstSlice && t.maxSlice == lock.LongestSlice:
 		// The slice may have outgrown the driver's read timeout.
 		t.maxSlice = t.slice / 2
 		return true
@@ -103,12 +100,9 @@ func (t *Ticket) Again(err error) bool {
 }
 
 // Yield follows a wait that was cut short, once the connection is released. t
-// is first in its line again, and must [Ticket.Wait].
-func (t *Ticket) Yield(ctx context.Context) { t.YieldFor(ctx, shortSlice) }
-
-// YieldFor is [Ticket.Yield] with the longest pause between two polls, which is
-// shorter if another in the line asked for that. A release in this process ends it.
-func (t *Ticket) YieldFor(ctx context.Context, pause time.Duration) {
+// is first in its line again, and must [Ticket.Wait]. A caller that polls pauses
+// first, until a release in this process at the latest.
+func (t *Ticket) Yield(ctx context.Context) {
 	s := t.s
 	// The holder may need the connection, so it gets as long as this wait had.
 	if !t.polling && s.pool.Limit() > 0 && s.pool.InUse()+1 >= s.pool.Limit() {
@@ -119,7 +113,7 @@ func (t *Ticket) YieldFor(ctx context.Context, pause time.Duration) {
 	s.dropPermit(t)
 	l := t.line
 	if t.polling && l.blocked == t {
-		pause = min(pause, cmp.Or(l.pollEvery, pause))
+		pause := cmp.Or(l.pollEvery, shortSlice)
 		l.noteBusy(time.Now().Add(pause))
 		s.unlock()
 		timer := time.NewTimer(pause - rand.N(pause/2+1)) // so that rivals fall out of step

@@ -97,7 +97,7 @@ func (t *Ticket) signal() {
 // Join returns a caller's ticket, which it must [Ticket.Leave], or refuses it.
 // ctx shows which calls it runs inside.
 func (s *Scheduler) Join(ctx context.Context, c Call) (*Ticket, error) {
-	t := &Ticket{Call: c, s: s, caller: ctx, joinedAt: time.Now(), outer: innermost(ctx), wake: make(chan struct{}, 1), maxSlice: longestSlice}
+	t := &Ticket{Call: c, s: s, caller: ctx, joinedAt: time.Now(), outer: innermost(ctx), wake: make(chan struct{}, 1), maxSlice: lock.LongestSlice}
 	t.outer.noteWait(1)
 	s.mu.Lock()
 	s.limit, t.number = s.pool.Limit(), s.number()

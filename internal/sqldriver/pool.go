@@ -55,10 +55,13 @@ func NewPool(db *sql.DB, opener Opener) *Pool {
 	return &Pool{querier{db}, factsOf(db), db, opener}
 }
 
-// Identity implements [driver.Pool]. A database is the pgxpool beneath it, unless
-// it has a lower limit of its own.
+// isPgxPool reports whether p counts as the pgxpool beneath it, as it does unless it
+// has a lower limit of its own.
+func (p *Pool) isPgxPool() bool { return p.beneath != nil && p.Limit() == p.beneath.limit }
+
+// Identity implements [driver.Pool].
 func (p *Pool) Identity() any {
-	if p.beneath != nil && p.Limit() == p.beneath.limit {
+	if p.isPgxPool() {
 		return p.beneath.pool.Interface()
 	}
 	return p.db
@@ -75,7 +78,7 @@ func (p *Pool) Limit() int {
 
 // InUse implements [driver.Pool].
 func (p *Pool) InUse() int {
-	if p.beneath != nil && p.Limit() == p.beneath.limit {
+	if p.isPgxPool() {
 		return p.beneath.inUse()
 	}
 	return p.db.Stats().InUse

@@ -59,7 +59,7 @@ var faults = []struct {
 	{"contention passes for an outage", "Random", "contention passed", []edit{
 		{"wait.go", "f.Unavailable, f.Reason = false,", "f.Unavailable, f.Reason = true,"},
 	}},
-	{"a free slot is noticed late", "Random", "no added wait", []edit{{"pace.go", "t.YieldFor(ctx, shortSlice)", "t.YieldFor(ctx, 8*shortSlice)"}}},
+	{"a free slot is noticed late", "Random", "no added wait", []edit{{"pace.go", "cmp.Or(l.pollEvery, shortSlice)", "cmp.Or(l.pollEvery, 8*shortSlice)"}}},
 	{"a line outlives its callers", "Random", "nothing kept", []edit{{"line.go", "delete(s.lines, l.key)", ""}}},
 	{"a Do that was passed loses its place in the wait for the pool", "PassedForLackOfRoom", "got its keys after", []edit{
 		{"line.go", "case !s.keepsPermit(l, t):", "default:"},

@@ -152,10 +152,7 @@ func openTables(ctx context.Context, q driver.Querier, r lock.Rows, query *sqlte
 	for i, table := range query.Tables() {
 		aliased[i] = table + " t" + strconv.Itoa(i)
 	}
-	clause := forUpdateSQL
-	if r.Shared() {
-		clause = inShareModeSQL // Both servers take it.
-	}
+	clause := RowClause(lock.MariaDB, lock.Rows{Strength: r.Strength}) // MySQL takes this spelling too.
 	_, err := q.Exec(ctx, limited(sqltext.Read(fmt.Sprintf(openTablesSQL, strings.Join(aliased, ", "), clause), lock.MySQL), limit))
 	return err
 }
