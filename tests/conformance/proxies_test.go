@@ -81,6 +81,20 @@ func TestPgpoolSendsReadsUnderALockToThePrimary(t *testing.T) {
 	})
 }
 
+// Both connections are asked for their server, and only one of them has written.
+func TestLockUnderDoIsRefusedThroughPgpool(t *testing.T) {
+	conformOn(t, testdb.Pgpools, func(t *testing.T, c *client) {
+		require.NoError(t, c.Do(t.Context(), key, func(ctx context.Context) error {
+			err := c.inTx(ctx, func(tx xact) error {
+				require.NoError(t, write(ctx, tx, 1))
+				return tx.lock(ctx, key, txlock.Timeout(time.Second))
+			})
+			require.ErrorIs(t, err, txlock.ErrNested)
+			return nil
+		}))
+	})
+}
+
 const shortLoss = time.Second
 
 func TestDoOutlastsItsHeartbeatsAndItsExpiry(t *testing.T) {

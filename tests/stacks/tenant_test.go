@@ -6,6 +6,7 @@ import (
 	"database/sql/driver"
 	"errors"
 	"fmt"
+	"slices"
 	"testing"
 
 	"github.com/stretchr/testify/require"
@@ -87,11 +88,13 @@ func eachDefaultLevel(t *testing.T, targets []testdb.Target, test func(*testing.
 			testdb.EachInParallel(t, targets, func(t *testing.T, d *testdb.Database) {
 				witness := withAccount(t, d)
 				witness.Exec("GRANT SELECT ON accounts TO pg_monitor")
+				d.AwaitReplay(t)
 				// Whether each level that is worth trying has a snapshot.
 				levels := map[sql.IsolationLevel]bool{sql.LevelDefault: false, sql.LevelReadCommitted: false, sql.LevelRepeatableRead: true, sql.LevelSerializable: true}
 				if strict {
 					witness.Exec("ALTER DATABASE " + d.Name + " SET default_transaction_isolation = 'repeatable read'")
 					defer witness.Exec("ALTER DATABASE " + d.Name + " RESET ALL")
+					d.AwaitReplay(t)
 					levels = map[sql.IsolationLevel]bool{sql.LevelDefault: true}
 				}
 				test(t, d, witness, levels)
@@ -101,7 +104,7 @@ func eachDefaultLevel(t *testing.T, targets []testdb.Target, test func(*testing.
 }
 
 func TestTransactKeepsWhatAWrappingDriverSetsUp(t *testing.T) {
-	eachDefaultLevel(t, testdb.Postgres, func(t *testing.T, d *testdb.Database, witness *testdb.Watcher, levels map[sql.IsolationLevel]bool) {
+	eachDefaultLevel(t, slices.Concat(testdb.Postgres, testdb.Pgpools), func(t *testing.T, d *testdb.Database, witness *testdb.Watcher, levels map[sql.IsolationLevel]bool) {
 		for middleware, layer := range layerings {
 			for name, s := range setups {
 				t.Run(middleware+"/"+name, func(t *testing.T) {
@@ -124,6 +127,32 @@ func TestTransactKeepsWhatAWrappingDriverSetsUp(t *testing.T) {
 			}
 		}
 	})
+}
+
+// A second BEGIN makes Pgpool-II forget that the transaction has written, unless
+// a SET follows it.
+func TestWrapperThatSetsATenantOnlyForSomeCallsReadsPgpoolsPrimary(t *testing.T) {
+	t.Parallel()
+	d := testdb.New(t, testdb.PgpoolPgx)
+	primary, afterBegin := d.Watch(t).Int("SELECT inet_server_port()"), make([]string, 1)
+	d.AwaitReplay(t)
+	db := wrapdriver.Open(t, wrapdriver.Wrap(wrapdriver.Connector(t, d.Driver, d.DSN), afterBegin...))
+	db.SetMaxOpenConns(1)
+	for i, tenant := range []string{"acme", "", "acme"} {
+		if afterBegin[0] = "SELECT 1"; tenant != "" {
+			afterBegin[0] = "SET LOCAL app.tenant = " + tenant
+		}
+		var (
+			got  string
+			port int
+		)
+		require.NoError(t, txlock.New(db).Transact(t.Context(), key, func(ctx context.Context, tx *sql.Tx) error {
+			// A new text each time keeps Pgpool-II from reusing its last choice.
+			return tx.QueryRowContext(ctx, fmt.Sprint(seen, ", inet_server_port() AS port_", i)).Scan(&got, &port)
+		}, txlock.Isolation(sql.LevelRepeatableRead)))
+		require.Equal(t, primary, port, "call %d", i)
+		require.Equal(t, tenant, got, "call %d", i)
+	}
 }
 
 func TestSilentTracerNeedsOneConnectionAndKeepsIt(t *testing.T) {

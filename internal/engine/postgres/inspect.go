@@ -54,7 +54,7 @@ func (e Engine) Holders(ctx context.Context, db driver.Pool, id lock.ID) ([]lock
 }
 
 // A standby has its primary's identifiers, so the time of the start tells servers apart.
-const whereSQL = `SELECT concat_ws(' ', extract(epoch FROM pg_postmaster_start_time()), current_database())`
+const whereSQL = `SELECT concat_ws(' ', extract(epoch FROM pg_postmaster_start_time()), current_database()) WHERE ` + onPrimary
 
 // Identify names the server and the database. That is enough: a key's holder
 // there is the same for every session that asks.

@@ -23,8 +23,6 @@ const (
 	leaseLive  = `token_hash <> '' AND expires_at > clock_timestamp()`
 	leaseFree  = `(token_hash = $2 OR NOT (` + leaseLive + `) AND (NOT $5::bool OR next_run_at <= clock_timestamp()))`
 	leaseMicro = `::int8 * interval '1 microsecond'`
-	// leaseOnPrimary is always true. Pgpool-II keeps a volatile function from its standbys.
-	leaseOnPrimary = ` AND clock_timestamp() IS NOT NULL`
 )
 
 // onConn calls use with a connection. It drops one that may not write, since after
@@ -115,7 +113,7 @@ const (
 	leaseMine       = ` WHERE lock_key = $1 AND token_hash = $2 AND expires_at > statement_timestamp()`
 	leaseReleaseSQL = `UPDATE {table} SET token_hash = ''` + leaseMine
 	leaseFinishSQL  = `UPDATE {table} SET token_hash = '', next_run_at = acquired_at + $3` + leaseMicro + leaseMine
-	leaseHoldsSQL   = `SELECT EXISTS (SELECT FROM {table}` + leaseMine + leaseOnPrimary + `)`
+	leaseHoldsSQL   = `SELECT EXISTS (SELECT FROM {table}` + leaseMine + ` AND ` + onPrimary + `)`
 )
 
 func (l Leases) release(c lock.Claim) lock.Statement {

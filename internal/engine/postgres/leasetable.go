@@ -20,7 +20,7 @@ const leaseSchemaSQL = `CREATE TABLE IF NOT EXISTS {table} (
 )`
 
 const (
-	leaseCheckSQL = `SELECT lock_key, name, token_hash, fence, acquired_at, expires_at, next_run_at FROM {table} WHERE false` + leaseOnPrimary
+	leaseCheckSQL = `SELECT lock_key, name, token_hash, fence, acquired_at, expires_at, next_run_at FROM {table} WHERE false AND ` + onPrimary
 	leaseSeedSQL  = `INSERT INTO {table} (lock_key) VALUES ('floor') ON CONFLICT DO NOTHING`
 	leaseListSQL  = `SELECT lock_key, name, fence, (extract(epoch FROM acquired_at) * 1000000)::int8, (extract(epoch FROM expires_at) * 1000000)::int8
 FROM {table} WHERE ` + leaseLive
@@ -29,7 +29,7 @@ FROM {table} WHERE ` + leaseLive
 	leaseHighestSQL = `SELECT coalesce(max(fence), 0) FROM {table} WHERE ` + leaseSpent
 	leaseRaiseSQL   = `INSERT INTO {table} AS floor (lock_key, fence) VALUES ('floor', $1)
 ON CONFLICT (lock_key) DO UPDATE SET fence = greatest(floor.fence, excluded.fence)`
-	leasePageSQL  = `SELECT max(lock_key) FROM (SELECT lock_key FROM {table} WHERE lock_key > $1` + leaseOnPrimary + ` ORDER BY lock_key LIMIT $2) AS page`
+	leasePageSQL  = `SELECT max(lock_key) FROM (SELECT lock_key FROM {table} WHERE lock_key > $1 AND ` + onPrimary + ` ORDER BY lock_key LIMIT $2) AS page`
 	leasePruneSQL = `DELETE FROM {table} WHERE lock_key = ANY (ARRAY(
 	SELECT lock_key FROM {table} WHERE lock_key > $1 AND lock_key <= $2 AND fence <= $3 AND ` + leaseSpent + ` FOR UPDATE SKIP LOCKED
 ))`
@@ -40,7 +40,7 @@ ON CONFLICT (lock_key) DO UPDATE SET fence = greatest(floor.fence, excluded.fenc
 const leaseFindSQL = `SELECT count(*), coalesce(string_agg(format('%I.%I', nspname, relname), ' and ' ORDER BY nspname), '')
 FROM pg_catalog.pg_class AS c JOIN pg_catalog.pg_namespace AS n ON n.oid = relnamespace
 WHERE nspname = ANY (current_schemas(true)) AND relkind IN ('r', 'p', 'v', 'f')
-	AND relname = (SELECT parts[1] FROM parse_ident($1) AS parts WHERE cardinality(parts) = 1)::name` + leaseOnPrimary
+	AND relname = (SELECT parts[1] FROM parse_ident($1) AS parts WHERE cardinality(parts) = 1)::name AND ` + onPrimary
 
 const (
 	uniqueViolation = "23505"

@@ -29,7 +29,7 @@ func RefineRowFailure(f *lock.Failure) {
 }
 
 // snapshotPerStatementSQL selects a row at READ COMMITTED and READ UNCOMMITTED.
-const snapshotPerStatementSQL = "SELECT 1 WHERE current_setting('transaction_isolation') LIKE 'read %'"
+const snapshotPerStatementSQL = "SELECT 1 WHERE current_setting('transaction_isolation') LIKE 'read %' AND " + onPrimary
 
 // CheckSnapshot fails unless each statement of q's transaction has a new snapshot.
 func CheckSnapshot(ctx context.Context, q driver.Querier) error {

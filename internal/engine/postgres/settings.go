@@ -68,8 +68,9 @@ func cannotRenew(cause string) error {
 		"put txlock's middleware (txlock.Open or txlock.Wrap) directly around the driver, beneath that BeginTx, or use READ COMMITTED"}
 }
 
-// Renewed reports whether tx is still the transaction that [Renew] began.
+// Renewed reports whether tx is still the transaction that [Renew] began. A second
+// BEGIN makes Pgpool-II forget that tx has written, and this query reminds it.
 func Renewed(ctx context.Context, tx driver.Querier) (bool, error) {
-	fresh, err := driver.Text(ctx, tx, "SELECT current_setting('"+freshSetting+"', true)")
+	fresh, err := driver.Text(ctx, tx, freshKeysSQL)
 	return fresh != "", err
 }

@@ -32,6 +32,10 @@ const (
 	sessionTry    = "pg_try_advisory_lock"
 	sessionUnlock = "pg_advisory_unlock"
 
+	// onPrimary is a condition that is always true, for a query that takes no lock.
+	// Pgpool-II takes its volatile function for a write, and so sends neither that
+	// query nor the rest of its transaction to a standby.
+	onPrimary = "clock_timestamp() IS NOT NULL"
 	// onPrimarySQL does nothing. Its function makes Pgpool-II take it for a write.
 	onPrimarySQL = "SELECT WHERE false AND " + xactTry + "(0)"
 	// writeFirst does nothing, and needs no plan. Pgpool-II judges a message by its

@@ -86,6 +86,8 @@ func refusal(rows int64) *lock.Failure {
 // snapshot, as [freshEntry] writes them.
 const freshSetting = "txlock.fresh"
 
+const freshKeysSQL = "SELECT current_setting('" + freshSetting + "', true) WHERE " + onPrimary
+
 // freshEntry names a key in freshSetting. An exclusive holder's entry contains
 // the shared one's.
 func freshEntry(id lock.ID, shared bool) string {
@@ -99,7 +101,7 @@ const staleReason = "a REPEATABLE READ or SERIALIZABLE transaction takes its sna
 
 // staleUnlessFresh refuses req, unless Transact took its keys.
 func staleUnlessFresh(ctx context.Context, tx driver.Querier, req lock.Request) error {
-	fresh, err := driver.Text(ctx, tx, "SELECT current_setting('"+freshSetting+"', true)")
+	fresh, err := driver.Text(ctx, tx, freshKeysSQL)
 	if err != nil {
 		return failure(err)
 	}
@@ -121,7 +123,7 @@ const (
 	waitUndo = "ROLLBACK TO SAVEPOINT txlock; RELEASE SAVEPOINT txlock"
 )
 
-var sessionLimitSQL = "SELECT least(" + millisOf("lock_timeout") + ", " + millisOf("statement_timeout") + ")"
+var sessionLimitSQL = "SELECT least(" + millisOf("lock_timeout") + ", " + millisOf("statement_timeout") + ") WHERE " + onPrimary
 
 // wait queues for the keys inside a savepoint, so that giving up leaves the
 // transaction as it was. req's limit takes the place of the session's timeouts,
