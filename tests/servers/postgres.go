@@ -52,6 +52,11 @@ func (s *Set) postgres(ctx context.Context, product Product, flags []string) (*S
 	return server, server.startPostgres(ctx, flags)
 }
 
+// neverCancel makes a standby's replay wait for the queries in its way. By default
+// it ends them once it has been behind for 30 s, as a delayed standby always is, and
+// tests that rename databases prune a catalog that every connection reads.
+const neverCancel = "--max_standby_streaming_delay=-1"
+
 // Standby starts a streaming standby of a PostgreSQL server in this set, with
 // the primary's flags and then its own.
 func (s *Set) Standby(ctx context.Context, primary *Server, flags ...string) (*Server, error) {
@@ -66,7 +71,7 @@ func (s *Set) Standby(ctx context.Context, primary *Server, flags ...string) (*S
 	if err != nil {
 		return nil, err
 	}
-	return server, server.startPostgres(ctx, slices.Concat(primary.flags, flags))
+	return server, server.startPostgres(ctx, slices.Concat(primary.flags, []string{neverCancel}, flags))
 }
 
 func (s *Server) startPostgres(ctx context.Context, flags []string) error {
