@@ -39,9 +39,13 @@ func (p *Pool) Begin(wait, ctx context.Context, opts driver.TxOptions) (driver.O
 // beginAndAttempt opens the transaction and makes the attempt at req, in one round
 // trip where that is safe.
 func (p *Pool) beginAndAttempt(ctx context.Context, c conn, begin string, opts sql.TxOptions, req lock.Request) (int64, error) {
+	together, err := p.beginsWithLock(ctx, c, opts)
+	if err != nil {
+		return 0, err
+	}
 	attempt := postgres.Attempt(req)
 	switch first := c.conn.PgConn().CustomData()[templateKey] == nil; {
-	case first, p.simple && opts.Isolation != sql.LevelDefault:
+	case first, !together:
 		template, err := c.conn.BeginTx(ctx, pgx.TxOptions{BeginQuery: begin})
 		if err != nil {
 			return 0, err
@@ -59,6 +63,26 @@ func (p *Pool) beginAndAttempt(ctx context.Context, c conn, begin string, opts s
 	_, beginErr := results.Exec()
 	tag, err := results.Exec()
 	return tag.RowsAffected(), cmp.Or(beginErr, err, results.Close())
+}
+
+// standbyKey holds a connection's answer to [postgres.ReachesStandby].
+const standbyKey = "txlock.standby"
+
+// beginsWithLock reports whether BEGIN and the lock may share a round trip. In the
+// extended protocol they are two messages even so, and always may.
+func (p *Pool) beginsWithLock(ctx context.Context, c conn, opts sql.TxOptions) (together bool, err error) {
+	if !p.simple || opts.Isolation != sql.LevelDefault {
+		return !p.simple, nil
+	}
+	data := c.conn.PgConn().CustomData()
+	standby, asked := data[standbyKey].(bool)
+	if !asked {
+		if standby, err = postgres.ReachesStandby(ctx, c); err != nil {
+			return false, err
+		}
+		data[standbyKey] = standby
+	}
+	return !standby, nil
 }
 
 // ownedTx is a [driver.OwnedTx].

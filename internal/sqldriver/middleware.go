@@ -36,7 +36,7 @@ type connector struct {
 	known atomic.Uint32 // a lock.Dialect
 	exact atomic.Bool   // known tells MariaDB from MySQL
 
-	statementsApart atomic.Bool // MySQL has refused several statements in one message
+	statementsApart atomic.Bool // BEGIN cannot share a message: MySQL has refused that, or reads reach a standby
 }
 
 func (c *connector) Connect(ctx context.Context) (driver.Conn, error) {

@@ -13,13 +13,16 @@ import (
 // wrapper outside sends after its BEGIN then lands in the right transaction. At
 // the default level the lock also costs no round trip.
 func (c *conn) beginLocked(ctx context.Context, opts driver.TxOptions, call *call) (driver.Tx, error) {
+	together, err := c.beginsWithLock(ctx, opts)
+	if err != nil {
+		return nil, err
+	}
 	var (
 		req, inner = *call.begin.request, innerConn{c.inner}
 		opened     driver.Tx
 		rows       int64
-		err        error
 	)
-	if sql.IsolationLevel(opts.Isolation) == sql.LevelDefault {
+	if together {
 		opened, c.inTx = &handmadeTx{c, ctx}, true
 		rows, err = inner.Exec(ctx, postgres.BeginWithAttempt(opts.ReadOnly, req))
 	} else {
@@ -39,6 +42,23 @@ func (c *conn) beginLocked(ctx context.Context, opts driver.TxOptions, call *cal
 		_ = c.Close()
 	}
 	return nil, call.err
+}
+
+// beginsWithLock reports whether BEGIN and the lock may share a message. A proxy
+// need not send every read to its standby, so one that went there counts for the whole pool.
+func (c *conn) beginsWithLock(ctx context.Context, opts driver.TxOptions) (bool, error) {
+	if sql.IsolationLevel(opts.Isolation) != sql.LevelDefault || c.pool.statementsApart.Load() {
+		return false, nil
+	}
+	if !c.readsPrimary {
+		standby, err := postgres.ReachesStandby(ctx, innerConn{c.inner})
+		if err != nil {
+			return false, err
+		}
+		c.readsPrimary = !standby
+		c.pool.statementsApart.CompareAndSwap(false, standby)
+	}
+	return c.readsPrimary, nil
 }
 
 // handmadeTx is a PostgreSQL transaction that was begun together with its lock,

@@ -15,6 +15,7 @@ type conn struct {
 	inner         driver.Conn
 	pool          *connector
 	plainPostgres bool // inner is pgx or lib/pq itself, with no wrapper between
+	readsPrimary  bool // it has been asked, and no standby answered
 
 	inTx               bool           // between BeginTx and the end of that transaction
 	tx                 *tx            // the open transaction, if it needs following

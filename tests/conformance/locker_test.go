@@ -83,6 +83,23 @@ func TestTransactDoesNotReportAnAbortedTransactionAsCommitted(t *testing.T) {
 	})
 }
 
+func TestTransactLetsFnUseSavepoints(t *testing.T) {
+	conformWithPgpool(t, func(t *testing.T, c *client) {
+		// A connection's first transaction may begin in another way than its later ones.
+		for i := range 3 {
+			require.NoError(t, c.transact(t.Context(), justKey, func(ctx context.Context, tx transaction) error {
+				require.NoError(t, increment(ctx, tx))
+				require.NoError(t, tx.exec(ctx, "SAVEPOINT mine"))
+				require.NoError(t, write(ctx, tx, -1))
+				require.NoError(t, tx.exec(ctx, "ROLLBACK TO SAVEPOINT mine"))
+				require.True(t, c.witness.Held(key))
+				return tx.exec(ctx, "RELEASE SAVEPOINT mine")
+			}))
+			require.Equal(t, i+1, c.witness.Int(readCounter))
+		}
+	})
+}
+
 func TestTransactGivesUpCleanly(t *testing.T) {
 	conformWithPgpool(t, func(t *testing.T, c *client) {
 		free, holder := txlock.ID(-1<<63), c.begin(t)

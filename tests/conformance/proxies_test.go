@@ -12,6 +12,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/txlock/txlock"
+	"github.com/txlock/txlock/internal/engine/postgres"
 	"github.com/txlock/txlock/internal/lock"
 	"github.com/txlock/txlock/tests/testdb"
 )
@@ -47,6 +48,12 @@ func TestPgpoolLosesUpdatesWhenTheLockSharesAMessageWithBegin(t *testing.T) {
 
 		require.NoError(t, tx.exec(ctx, "BEGIN; "+lockSQL))
 		require.NotEqual(t, witness.Int(serverPort), portOf(t, tx))
+		require.NoError(t, tx.exec(ctx, "ROLLBACK"))
+
+		// Transact sends this where it has not noticed the standby.
+		require.NoError(t, tx.exec(ctx, postgres.BeginWithAttempt(false, lock.Request{IDs: []lock.ID{lock.IDOf(key)}})))
+		require.True(t, witness.Held(key))
+		require.Equal(t, witness.Int(serverPort), portOf(t, tx))
 		require.NoError(t, tx.exec(ctx, "ROLLBACK"))
 	})
 }

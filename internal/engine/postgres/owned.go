@@ -29,10 +29,22 @@ func BeginSQL(opts sql.TxOptions) (string, bool) {
 }
 
 // BeginWithAttempt returns one message that opens a transaction at the default
-// level and makes the attempt at req.
+// level and makes the attempt at req. It is not for a connection that [ReachesStandby].
 func BeginWithAttempt(readOnly bool, req lock.Request) string {
 	begin, _ := BeginSQL(sql.TxOptions{ReadOnly: readOnly})
 	return writeFirst + begin + "; " + InlineAttempt(req)
+}
+
+// readOnlySQL selects a row on a standby, and lets a proxy send it to one.
+const readOnlySQL = "SELECT WHERE current_setting('transaction_read_only') = 'on'"
+
+// ReachesStandby reports whether conn, which is in no transaction, has its reads
+// answered by a standby. BEGIN must then be a message of its own. Otherwise Pgpool-II
+// begins only on the primary, sends a later SAVEPOINT to both servers, and closes
+// the connection when their answers differ.
+func ReachesStandby(ctx context.Context, conn driver.Querier) (bool, error) {
+	rows, err := conn.Exec(ctx, readOnlySQL)
+	return rows != 0, err
 }
 
 // ExplainBegin recognises a standby's refusal to begin a READ WRITE or
