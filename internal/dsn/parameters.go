@@ -48,7 +48,7 @@ var table = []struct {
 	{everyEngine, "sslcert", rename("sslcert")},
 	{everyEngine, "sslkey", rename("sslkey")},
 	{postgresOnly, "gssencmode", dropIf("disable|prefer")},
-	{postgresOnly, "sslcertmode", dropIf("allow|disable")},
+	{postgresOnly, "sslcertmode", dropIf("allow")},
 	{postgresOnly, "sslcrl sslcrldir requirepeer", dropIf("")},
 	{postgresOnly, "sslcompression sslkeylogfile sslrenegotiationlimit uselibpqcompat", drop},
 	{mysqlOnly, "trustservercertificate disablesslhostnameverification", drop}, // these only weaken TLS

@@ -101,7 +101,7 @@ func postgresConfig(address string) (*pgx.ConnConfig, error) {
 	if hostaddr != "" {
 		config.LookupFunc = func(context.Context, string) ([]string, error) { return []string{hostaddr}, nil }
 	}
-	if err := cmp.Or(limitTLSVersions(config), requireAuth(config)); err != nil {
+	if err := cmp.Or(limitTLS(config), requireAuth(config)); err != nil {
 		return nil, err
 	}
 	if err := checkPrintable(config.RuntimeParams, config.User, config.Host, config.Database); err != nil {
@@ -146,15 +146,23 @@ var tlsVersions = map[string]uint16{
 	"": 0, "tlsv1": tls.VersionTLS10, "tlsv1.1": tls.VersionTLS11, "tlsv1.2": tls.VersionTLS12, "tlsv1.3": tls.VersionTLS13,
 }
 
-func limitTLSVersions(config *pgx.ConnConfig) error {
+// limitTLS applies the limits on the version, and sslcertmode=disable.
+func limitTLS(config *pgx.ConnConfig) error {
 	least, leastKnown := tlsVersions[fold(config.RuntimeParams["ssl_min_protocol_version"])]
 	most, mostKnown := tlsVersions[fold(config.RuntimeParams["ssl_max_protocol_version"])]
 	if !leastKnown || !mostKnown {
 		return errors.New("the PostgreSQL address has an unusable ssl_min_protocol_version or ssl_max_protocol_version; write TLSv1.2 or TLSv1.3")
 	}
+	noCertificate := config.RuntimeParams["sslcertmode"] == "disable"
+	if noCertificate {
+		delete(config.RuntimeParams, "sslcertmode")
+	}
 	limit := func(c *tls.Config) {
-		if c != nil {
-			c.MinVersion, c.MaxVersion = least, most
+		if c == nil {
+			return
+		}
+		if c.MinVersion, c.MaxVersion = least, most; noCertificate {
+			c.Certificates = nil
 		}
 	}
 	limit(config.TLSConfig)

@@ -81,7 +81,7 @@ func TestPostgresTLSIsHonoured(t *testing.T) {
 	cert, key := certificate(t)
 	stranger, _ := certificate(t)
 	server, db := privateServer(t, testdb.PostgresPgx, func(set *private.Set) (*private.Server, error) {
-		return set.Postgres(t.Context(), "--ssl=on", "--ssl_cert_file="+cert, "--ssl_key_file="+key)
+		return set.Postgres(t.Context(), "--ssl=on", "--ssl_cert_file="+cert, "--ssl_key_file="+key, "--ssl_ca_file="+cert)
 	})
 	a := addressOf(t, server.DSN)
 	for query, version := range map[string]string{
@@ -95,6 +95,13 @@ func TestPostgresTLSIsHonoured(t *testing.T) {
 		var got string
 		require.NoError(t, db.QueryRow("SELECT coalesce(version, 'none') FROM pg_stat_ssl JOIN pg_locks USING (pid) WHERE locktype = 'advisory'").Scan(&got))
 		assert.Equal(t, version, got, query)
+		holder.release(t)
+	}
+	for mode, want := range map[string]bool{"allow": true, "disable": false} {
+		holder := hold(t, a.fill("postgres{url}?sslmode=require&sslcert=")+cert+"&sslkey="+key+"&sslcertmode="+mode, "job")
+		var offered bool
+		require.NoError(t, db.QueryRow("SELECT client_dn IS NOT NULL FROM pg_stat_ssl JOIN pg_locks USING (pid) WHERE locktype = 'advisory'").Scan(&offered))
+		assert.Equal(t, want, offered, mode)
 		holder.release(t)
 	}
 	for _, query := range []string{"sslaccept=strict", "ssl=true&ssl-ca=" + stranger, "sslmode=verify-full&ssl=true"} {

@@ -21,17 +21,17 @@ func assertTranslations(t *testing.T, cases map[string]string) {
 
 func TestClientParametersStayWithTheClient(t *testing.T) {
 	assertTranslations(t, map[string]string{
-		"postgresql://h/db?schema=public&pgbouncer=true&connection_limit=1":           "postgresql://h/db",
-		"postgresql+asyncpg://h/db?prepared_statement_cache_size=0":                   "postgresql://h/db",
-		"jdbc:postgresql://h/db?user=u&password=p&ApplicationName=a%20b":              "postgresql://h/db?user=u&password=p&application_name=a%20b",
-		"host=h keepalives=1 keepalives_idle = 30 client_encoding=auto":               "host=h",
-		"mysql2://u@h/db?reconnect=true&encoding=utf8mb4&timeout=5000":                "u@tcp(h:3306)/db",
-		"mysql+pymysql://u@/db?unix_socket=/run/my.sock&charset=utf8mb4":              "u@unix(/run/my.sock)/db?charset=utf8mb4",
-		"jdbc:mariadb://h/db?user=u&password=a%26b&serverTimezone=UTC":                "u:a&b@tcp(h:3306)/db",
-		"u:p?w@tcp(h)/db?readTimeout=1s&timeout=5s&writeTimeout=2s":                   "u:p?w@tcp(h)/db?timeout=5s&writeTimeout=2s",
-		"postgres://h/db?sslcertmode=disable&sslcrl=&requirepeer=&connect_timeout=-1": "postgres://h/db",
-		"jdbc:mysql://h/db?permitMysqlScheme&user=u":                                  "u@tcp(h:3306)/db",
-		"postgres://h/db?sslmode=disable&sslrootcert=/no/ca.pem&sslcrl=/no/crl.pem":   "postgres://h/db?sslmode=disable",
+		"postgresql://h/db?schema=public&pgbouncer=true&connection_limit=1":         "postgresql://h/db",
+		"postgresql+asyncpg://h/db?prepared_statement_cache_size=0":                 "postgresql://h/db",
+		"jdbc:postgresql://h/db?user=u&password=p&ApplicationName=a%20b":            "postgresql://h/db?user=u&password=p&application_name=a%20b",
+		"host=h keepalives=1 keepalives_idle = 30 client_encoding=auto":             "host=h",
+		"mysql2://u@h/db?reconnect=true&encoding=utf8mb4&timeout=5000":              "u@tcp(h:3306)/db",
+		"mysql+pymysql://u@/db?unix_socket=/run/my.sock&charset=utf8mb4":            "u@unix(/run/my.sock)/db?charset=utf8mb4",
+		"jdbc:mariadb://h/db?user=u&password=a%26b&serverTimezone=UTC":              "u:a&b@tcp(h:3306)/db",
+		"u:p?w@tcp(h)/db?readTimeout=1s&timeout=5s&writeTimeout=2s":                 "u:p?w@tcp(h)/db?timeout=5s&writeTimeout=2s",
+		"postgres://h/db?sslcertmode=allow&sslcrl=&requirepeer=&connect_timeout=-1": "postgres://h/db",
+		"jdbc:mysql://h/db?permitMysqlScheme&user=u":                                "u@tcp(h:3306)/db",
+		"postgres://h/db?sslmode=disable&sslrootcert=/no/ca.pem&sslcrl=/no/crl.pem": "postgres://h/db?sslmode=disable",
 		"sqlite+aiosqlite:app.db": "file:app.db",
 	})
 }
