@@ -90,11 +90,10 @@ func (t *ownedTx) begin(wait, ctx context.Context, req *lock.Request) (locked bo
 		untieWait = context.AfterFunc(wait, cancel)
 	}
 	untie := context.AfterFunc(ctx, cancel)
-	apart := &t.pool.wrapper.locksApart
-	if apart.Load() {
+	if t.pool.wrapper.locksApart.Load() {
 		req, t.opts.Direct = nil, false
 	}
-	c := &call{Context: lifetime, begin: &beginCall{request: req, statements: ctx, reached: func() {
+	c := &call{Context: lifetime, begin: &beginCall{request: req, statements: ctx, wrapped: !t.onPlainDriver(), reached: func() {
 		t.followed = true
 		untieWait()
 	}}}
@@ -111,9 +110,10 @@ func (t *ownedTx) begin(wait, ctx context.Context, req *lock.Request) (locked bo
 		return false, wait.Err()
 	case interrupted:
 		return false, lock.Broken(ctx.Err())
-	case c.answered && !t.keptLocks(ctx, c.begin, err):
-		apart.CompareAndSwap(false, ctx.Err() == nil)
-		return false, lock.Broken(driver.ErrRetry)
+	case c.answered && postgres.RefusedAfterQuery(err):
+		return false, t.lockApart(ctx) // The wrapper went on to SET TRANSACTION.
+	case c.answered && err == nil && c.begin.wrapped:
+		return t.stillLocked(ctx, c.begin)
 	case err == nil:
 		return c.answered, nil
 	}
@@ -126,16 +126,36 @@ func (t *ownedTx) begin(wait, ctx context.Context, req *lock.Request) (locked bo
 	return false, lock.Broken(err)
 }
 
-// keptLocks reports whether locking as the transaction began suited the application's
-// BeginTx, which returned err. That may have begun another transaction first, or gone
-// on to SET TRANSACTION, which PostgreSQL refuses after a query.
-func (t *ownedTx) keptLocks(ctx context.Context, begun *beginCall, err error) bool {
-	if err != nil || t.onPlainDriver() {
-		return !postgres.RefusedAfterQuery(err)
-	}
+// stillLocked reports whether the locks that the middleware took have outlasted the
+// application's BeginTx. That may have returned another transaction, or sent SQL that
+// ended this one or made Pgpool-II forget that it has written. Without a snapshot,
+// taking the locks again mends both of those.
+func (t *ownedTx) stillLocked(ctx context.Context, begun *beginCall) (bool, error) {
 	c := &call{Context: ctx, locked: begun}
 	_, _ = t.tx.ExecContext(c, "SELECT 1") // The middleware answers in the server's place.
-	return c.answered
+	switch {
+	case !c.answered:
+		return false, t.lockApart(ctx)
+	case begun.request == nil || !c.sentSinceLock: // MySQL's locks outlive a transaction.
+		return !begun.waitPutOff, nil
+	case !begun.renewed:
+		return false, nil
+	}
+	kept, err := postgres.Renewed(ctx, querier{t.tx})
+	switch {
+	case err != nil:
+		return false, lock.Broken(err)
+	case !kept:
+		return false, t.lockApart(ctx)
+	}
+	return true, nil
+}
+
+// lockApart keeps the middleware from locking in the course of this pool's BeginTx,
+// and returns the error that makes the call begin again.
+func (t *ownedTx) lockApart(ctx context.Context) error {
+	t.pool.wrapper.locksApart.CompareAndSwap(false, ctx.Err() == nil)
+	return lock.Broken(driver.ErrRetry)
 }
 
 // beginOnSQLite also keeps a read-only transaction from writing. The drivers

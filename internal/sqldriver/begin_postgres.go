@@ -38,7 +38,8 @@ func (t *ownedTx) beginOnPostgres(wait, ctx context.Context, req lock.Request) e
 	})
 	switch {
 	case err != nil || !wrapped || !postgres.HasSnapshot(rows):
-		return postgres.LockAndRenew(ctx, tx, req, rows, err)
+		_, err = postgres.LockAndRenew(ctx, tx, req, rows, err)
+		return err
 	case watched:
 		held, err := postgres.LockOwned(ctx, tx, req, rows, nil)
 		if err != nil {
@@ -81,7 +82,7 @@ func (t *ownedTx) lockThenBegin(ctx context.Context, req lock.Request, level sql
 	if err == nil {
 		rows, err = driver.Run(ctx, conn, postgres.Attempt(req))
 	}
-	if err := postgres.LockAndRenew(ctx, conn, req, rows, err); err != nil {
+	if _, err := postgres.LockAndRenew(ctx, conn, req, rows, err); err != nil {
 		return postgres.Abandon(ctx, conn, err)
 	}
 	// A wrapper might end that transaction first, or begin on another connection.
@@ -93,7 +94,8 @@ func (t *ownedTx) lockThenBegin(ctx context.Context, req lock.Request, level sql
 	case kept:
 		t.pool.wrapper.allowsSecondBegin.Store(true)
 		return nil
-	case err == nil, strings.Contains(err.Error(), "unexpected transaction status"): // lib/pq, which has no code for it
+	case err == nil, postgres.RefusedAfterQuery(err),
+		strings.Contains(err.Error(), "unexpected transaction status"): // lib/pq, which has no code for it
 		t.pool.wrapper.refusesSecondBegin.Store(true)
 		return lock.Broken(driver.ErrRetry)
 	}

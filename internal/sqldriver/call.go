@@ -30,15 +30,21 @@ type call struct {
 	fake     Fake  // if that is what answered
 	answered bool  // in place of the server,
 	err      error // with this result
+
+	sentSinceLock bool // the rest of the answer to locked
 }
 
 type beginCall struct {
-	request    *lock.Request   // the PostgreSQL locks wanted, if any
+	request    *lock.Request   // the PostgreSQL locks wanted, if any; the middleware narrows a Limit to its slot
 	direct     *lock.Request   // the MySQL locks that may share its message, if any
 	statements context.Context // for those
 	reached    func()          // called once the middleware has a connection for it
+	wrapped    bool            // the application's BeginTx goes on after the middleware's
 
-	holder atomic.Pointer[conn] // whose open transaction has the locks
+	// The middleware sets the rest.
+	holder     atomic.Pointer[conn] // whose open transaction has the locks
+	waitPutOff bool                 // a key was busy, and is still to be waited for
+	renewed    bool                 // the locks are older than the transaction's snapshot
 }
 
 // errAnswered ends a query that the middleware did not send.

@@ -22,6 +22,7 @@ type conn struct {
 	nextRepeatableRead bool           // SET TRANSACTION chose a level that the session does not show
 	settings           mysql.Settings // what the session's variables mean for a snapshot
 	shortcut           mysql.Shortcut
+	sentSinceLock      bool // somebody has sent a statement since [conn.beginLocked]
 	closed             bool
 	closeErr           error
 }
@@ -132,6 +133,7 @@ func (c *conn) PrepareContext(ctx context.Context, query string) (driver.Stmt, e
 	if err := c.usable(ctx); err != nil {
 		return nil, err
 	}
+	c.sentSinceLock = true
 	inner, err := prepare(ctx, c.inner, query)
 	// MySQL takes metadata locks to prepare, so a deadlock can strike here.
 	if c.tx != nil {
@@ -152,7 +154,7 @@ func (c *conn) answer(ctx context.Context) (bool, error) {
 		return false, nil
 	}
 	if call.locked != nil {
-		call.answered = call.locked.holder.Load() == c
+		call.answered, call.sentSinceLock = call.locked.holder.Load() == c, c.sentSinceLock
 		return true, nil
 	}
 	if err := c.pool.tellDialect(call, innerConn{c.inner}); err != nil {

@@ -100,6 +100,7 @@ func (c *conn) ran(query string, err error) {
 	if errors.Is(err, driver.ErrSkip) {
 		return
 	}
+	c.sentSinceLock = true
 	t := c.tx
 	if t != nil {
 		t.fail(err)

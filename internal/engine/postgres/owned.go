@@ -65,6 +65,10 @@ func RefusedAfterQuery(err error) bool { return SQLState(err) == activeTransacti
 // transaction shows that [Renew] will have to follow.
 func HasSnapshot(rows int64) bool { return rows&rowsStale != 0 }
 
+// MustWait reports whether the row count of an attempt in an owned transaction
+// shows a busy key, and that no snapshot keeps the wait from coming later.
+func MustWait(rows int64) bool { return rows&(rowsAcquired|rowsStale|rowsReplica) == 0 }
+
 // LockOwned locks a transaction that the library began, and that it will roll
 // back after an error. It goes on from the row count and the error of an attempt
 // at req, and returns the request with the keys that are held.
@@ -125,19 +129,17 @@ func Renew(ctx context.Context, tx driver.Querier, held lock.Request) error {
 	// session locks on it, so they are dropped with the transaction still open.
 	_, undoErr := tx.Exec(ctx, "ROLLBACK AND CHAIN; "+unlock)
 	f := failure(err)
-	if f.Dirty = f.Dirty || undoErr != nil; SQLState(err) == syntaxError {
-		f.Outcome, f.Reason = lock.Unsupported, "Transact at REPEATABLE READ or SERIALIZABLE needs at least PostgreSQL 12"
-	}
+	f.Dirty = f.Dirty || undoErr != nil
 	return f
 }
 
 // LockAndRenew is [LockOwned] and then, if need be, [Renew].
-func LockAndRenew(ctx context.Context, tx driver.Querier, req lock.Request, rows int64, err error) error {
+func LockAndRenew(ctx context.Context, tx driver.Querier, req lock.Request, rows int64, err error) (lock.Request, error) {
 	held, err := LockOwned(ctx, tx, req, rows, err)
 	if err != nil || !HasSnapshot(rows) {
-		return err
+		return held, err
 	}
-	return Renew(ctx, tx, held)
+	return held, Renew(ctx, tx, held)
 }
 
 // Level returns the isolation level of a transaction that [HasSnapshot].
