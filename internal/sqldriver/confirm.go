@@ -15,9 +15,15 @@ func (t *handleTx) confirm(c *call) (err error) {
 	if t.proof != unproven {
 		return nil
 	}
-	if c.confirm = true; c.guess == lock.Postgres && !t.takesSeveral() {
-		err = t.confirmApart(c)
-	} else {
+	var prepares bool
+	if c.confirm = true; c.guess == lock.Postgres {
+		prepares, err = t.prepares(c)
+	}
+	switch {
+	case err != nil || c.answered:
+	case prepares:
+		err = postgres.ConfirmApart(c, t)
+	default:
 		err = engine.For(c.guess).Confirm(c, t)
 	}
 	confirmed := c.answered && !c.misdirected() || TurnedAwayByMock(err)
@@ -27,23 +33,19 @@ func (t *handleTx) confirm(c *call) (err error) {
 	return err
 }
 
-// severalByType says for each type of wrapper whether it has passed on several
-// statements in one text. One that prepares its statements cannot, and PostgreSQL's
-// refusal would abort the transaction.
-var severalByType sync.Map
+// preparesByType says for each type of wrapper whether it prepares its statements.
+// Such a one cannot send several in one text, and PostgreSQL's refusal would abort the transaction.
+var preparesByType sync.Map
 
-func (t *handleTx) takesSeveral() bool {
-	several, _ := severalByType.Load(reflect.TypeOf(t.handle))
-	return several == true
-}
-
-// confirmApart confirms a PostgreSQL transaction without relying on a text of
-// several statements. The first time, it finds out whether it could.
-func (t *handleTx) confirmApart(c *call) error {
-	_, known := severalByType.Load(reflect.TypeOf(t.handle))
-	several, err := postgres.ConfirmApart(c, t, !known)
-	if err == nil && !known && !c.answered {
-		severalByType.Store(reflect.TypeOf(t.handle), several)
+// prepares asks the server about the first handle of each type.
+func (t *handleTx) prepares(c *call) (bool, error) {
+	handleType := reflect.TypeOf(t.handle)
+	if prepares, known := preparesByType.Load(handleType); known {
+		return prepares == true, nil
 	}
-	return err
+	prepares, err := postgres.Prepares(c, t)
+	if err == nil && !c.answered {
+		preparesByType.Store(handleType, prepares)
+	}
+	return prepares, err
 }

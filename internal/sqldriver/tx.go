@@ -46,15 +46,9 @@ func (t *handleTx) Lock(ctx context.Context, req lock.Request) error {
 func (t *handleTx) attempt(ctx *call, req lock.Request) (int64, error) {
 	ctx.named = req
 	if t.proof != isTx {
-		query := postgres.InlineAttempt(req)
-		switch {
-		case t.proof == wrapsTx:
-		case t.takesSeveral():
-			query = postgres.ConfirmingAttempt(req)
-		default:
-			if err := t.confirmApart(ctx); err != nil && !TurnedAwayByMock(err) {
-				return 0, err
-			}
+		query, err := t.inlineAttempt(ctx, req)
+		if err != nil && !TurnedAwayByMock(err) {
+			return 0, err
 		}
 		if rows, err := t.Exec(ctx, query); !TurnedAwayByMock(err) {
 			return rows, err
@@ -62,6 +56,22 @@ func (t *handleTx) attempt(ctx *call, req lock.Request) (int64, error) {
 	}
 	rows, err := driver.Run(ctx, t.querier, postgres.Attempt(req))
 	return rows, explainUnexpected(err)
+}
+
+// inlineAttempt returns the attempt for a wrapper, which also confirms the transaction
+// unless that is done.
+func (t *handleTx) inlineAttempt(c *call, req lock.Request) (string, error) {
+	if t.proof == wrapsTx {
+		return postgres.InlineAttempt(req), nil
+	}
+	prepares, err := t.prepares(c)
+	if err == nil && !prepares {
+		return postgres.ConfirmingAttempt(req), nil
+	}
+	if err == nil {
+		err = postgres.ConfirmApart(c, t)
+	}
+	return postgres.InlineAttempt(req), err
 }
 
 // carrierSQL takes a request to the middleware, which answers in its place.

@@ -91,6 +91,16 @@ func TestTimeoutLeavesTheTransactionAndItsSettings(t *testing.T) {
 	})
 }
 
+func TestTimeoutDoesNotTakeTheBlameForAMisspeltQuery(t *testing.T) {
+	eachSite(t, []testdb.Target{testdb.PostgresPgx}, threeJobs, func(t *testing.T, s site) {
+		s.eachAdapter(t, nil, func(t *testing.T, c client) {
+			_, err := c.begin(t, 0).lock(patient(t), jobsQuery{where: "n n"}, gormlock.Timeout(time.Minute))
+			require.ErrorContains(t, err, "syntax error")
+			require.NotErrorIs(t, err, errors.ErrUnsupported)
+		})
+	})
+}
+
 func TestTimeoutLimitsTheWaitForSQLitesWriteLock(t *testing.T) {
 	eachSite(t, testdb.SQLites, threeJobs, func(t *testing.T, s site) {
 		s.eachAdapter(t, nil, func(t *testing.T, c client) {

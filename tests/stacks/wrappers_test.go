@@ -3,6 +3,7 @@ package stacks_test
 import (
 	"context"
 	"database/sql"
+	"database/sql/driver"
 	"errors"
 	"testing"
 
@@ -89,6 +90,54 @@ func TestWrapperThatPreparesItsStatementsTakesAFreeKey(t *testing.T) {
 		require.True(t, witness.Held(key))
 		require.NoError(t, tx.Commit())
 		require.ErrorIs(t, txlock.XactLock(t.Context(), preparingTx{tx, db.PrepareContext}, key), txlock.ErrNoTransaction)
+	}
+}
+
+// textTx is a transaction that the application began with SQL text. No other test
+// has this type, so its lock is the type's first.
+type textTx struct{ txlock.Tx }
+
+// Pgpool-II begins such a transaction only on the primary, and closes the
+// connection at a SAVEPOINT that comes alone.
+func TestTransactionBegunInOneMessageWithItsTenantIsConfirmedThroughPgpool(t *testing.T) {
+	t.Parallel()
+	testdb.Each(t, testdb.Pgpools, func(t *testing.T, d *testdb.Database) {
+		conn, err := d.Open(t).Conn(t.Context())
+		require.NoError(t, err)
+		defer conn.Close()
+		_, err = conn.ExecContext(t.Context(), "BEGIN; SET LOCAL app.tenant = 'acme'")
+		require.NoError(t, err)
+		require.NoError(t, txlock.XactLock(t.Context(), textTx{txlock.From(conn)}, key))
+		require.True(t, d.Watch(t).Held(key))
+	})
+}
+
+// prepareOnly is a wrapping driver without ExecContext, so database/sql prepares each statement.
+type prepareOnly struct{ driver.Connector }
+
+func (c prepareOnly) Connect(ctx context.Context) (driver.Conn, error) {
+	conn, err := c.Connector.Connect(ctx)
+	if err != nil {
+		return nil, err
+	}
+	return struct {
+		driver.Conn
+		driver.ConnBeginTx
+	}{conn, conn.(driver.ConnBeginTx)}, nil
+}
+
+func TestDriverThatOnlyPreparesIsNamedAsTheCause(t *testing.T) {
+	d, witness := newPostgres(t)
+	ctx, locker := t.Context(), txlock.New(wrapdriver.Open(t, prepareOnly{wrapdriver.Connector(t, d.Driver, d.DSN)}))
+	require.NoError(t, locker.Transact(ctx, key, nothing))
+	errs := []error{
+		locker.Transact(ctx, key, nothing, txlock.Isolation(sql.LevelSerializable)),
+		locker.Do(ctx, key, func(context.Context) error { return nil }),
+	}
+	defer hold(t, witness)()
+	for _, err := range append(errs, locker.Transact(ctx, key, nothing)) {
+		require.ErrorIs(t, err, errors.ErrUnsupported)
+		require.ErrorContains(t, err, "ExecContext")
 	}
 }
 

@@ -89,8 +89,18 @@ func (Engine) Classify(err error) *lock.Failure {
 	return f
 }
 
-// failure explains any error of a statement that the library sent.
+// failure explains any error of a statement that the library wrote.
 func failure(err error) *lock.Failure {
+	f := anyFailure(err)
+	if f.Outcome == lock.Failed && SQLState(err) == syntaxError {
+		f.Outcome, f.Reason = lock.Unsupported, "this call needs at least PostgreSQL 12, and sends several statements in one text; "+
+			"a wrapper must pass that on through ExecContext, and not prepare it"
+	}
+	return f
+}
+
+// anyFailure explains an error that may be of the application's own query.
+func anyFailure(err error) *lock.Failure {
 	if f := lock.FailureOf(err); f != nil {
 		return f
 	}

@@ -94,7 +94,7 @@ func inSavepoint(ctx context.Context, q driver.Querier, settingsSQL string, fetc
 	if undoErr == nil && SQLState(err) == "" && lock.FailureOf(err) == nil {
 		return err
 	}
-	f := *failure(err)
+	f := *anyFailure(err)
 	f.Aborted = undoErr != nil
 	return &f
 }

@@ -20,24 +20,24 @@ func (Engine) Confirm(ctx context.Context, q driver.Querier) error {
 	return explainNoTransaction(err)
 }
 
-// ConfirmApart is Confirm with one statement in each message. With probe it also
-// reports whether q takes several in one, which it tries inside the savepoint.
-func ConfirmApart(ctx context.Context, q driver.Querier, probe bool) (several bool, err error) {
+// preparedSQL selects a row if it comes as a prepared statement, which the server
+// then lists as a cursor without a name. No other engine has that view.
+const preparedSQL = "SELECT FROM pg_catalog.pg_cursors WHERE name = ''"
+
+// Prepares reports whether q prepares its statements, and so cannot pass on several in one text.
+func Prepares(ctx context.Context, q driver.Querier) (bool, error) {
+	rows, err := q.Exec(ctx, preparedSQL)
+	return rows != 0, err
+}
+
+// ConfirmApart is Confirm for a q that [Prepares].
+func ConfirmApart(ctx context.Context, q driver.Querier) error {
 	// No other engine takes this spelling, so a wrong guess leaves nothing open there.
 	if _, err := q.Exec(ctx, `SAVEPOINT U&"txlock"`); err != nil {
-		return false, explainNoTransaction(err)
+		return explainNoTransaction(err)
 	}
-	const release = "RELEASE SAVEPOINT txlock"
-	if probe {
-		if _, err := q.Exec(ctx, writeFirst+release); SQLState(err) != syntaxError {
-			return true, err
-		}
-		if _, err := q.Exec(ctx, "ROLLBACK TO SAVEPOINT txlock"); err != nil {
-			return false, err
-		}
-	}
-	_, err = q.Exec(ctx, release)
-	return false, err
+	_, err := q.Exec(ctx, "RELEASE SAVEPOINT txlock")
+	return err
 }
 
 func explainNoTransaction(err error) error {
