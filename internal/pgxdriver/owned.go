@@ -28,7 +28,7 @@ func (p *Pool) Begin(wait, ctx context.Context, opts driver.TxOptions) (driver.O
 	c := conn{querier{pooled.Conn()}, pooled.Conn(), pooled.Release}
 	req := *opts.Request
 	rows, err := p.beginAndAttempt(ctx, c, begin, opts.TxOptions, req)
-	if _, err := postgres.LockAndRenew(ctx, c, req, rows, err); err != nil {
+	if err := postgres.LockAndRenew(ctx, c, req, rows, err); err != nil {
 		// After a switchover only a new connection reaches the primary.
 		c.Release(lock.Dirty(err) || lock.Is(err, lock.Replica) || postgres.Abandon(ctx, c, err).Dirty)
 		return nil, err

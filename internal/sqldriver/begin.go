@@ -90,10 +90,11 @@ func (t *ownedTx) begin(wait, ctx context.Context, req *lock.Request) (locked bo
 		untieWait = context.AfterFunc(wait, cancel)
 	}
 	untie := context.AfterFunc(ctx, cancel)
-	if t.pool.wrapper.locksApart.Load() {
+	wrapped, facts := !t.onPlainDriver(), &t.pool.wrapper
+	if wrapped && !t.mayLockBeforeWrapper() {
 		req, t.opts.Direct = nil, false
 	}
-	c := &call{Context: lifetime, begin: &beginCall{request: req, statements: ctx, wrapped: !t.onPlainDriver(), reached: func() {
+	c := &call{Context: lifetime, begin: &beginCall{request: req, statements: ctx, reached: func() {
 		t.followed = true
 		untieWait()
 	}}}
@@ -112,8 +113,13 @@ func (t *ownedTx) begin(wait, ctx context.Context, req *lock.Request) (locked bo
 		return false, lock.Broken(ctx.Err())
 	case c.answered && postgres.RefusedAfterQuery(err):
 		return false, t.lockApart(ctx) // The wrapper went on to SET TRANSACTION.
-	case c.answered && err == nil && c.begin.wrapped:
-		return t.stillLocked(ctx, c.begin)
+	case err == nil && wrapped && c.answered:
+		err = t.checkLocks(ctx, c.begin)
+		return err == nil, err
+	case err == nil && wrapped && c.begin.conn != nil:
+		facts.observe(c.begin.sentSQL())
+		t.middlewareCanLock = c.begin.conn.plainPostgres && !facts.locksApart.Load()
+		return false, nil
 	case err == nil:
 		return c.answered, nil
 	}
@@ -124,38 +130,6 @@ func (t *ownedTx) begin(wait, ctx context.Context, req *lock.Request) (locked bo
 		return false, f
 	}
 	return false, lock.Broken(err)
-}
-
-// stillLocked reports whether the locks that the middleware took have outlasted the
-// application's BeginTx. That may have returned another transaction, or sent SQL that
-// ended this one or made Pgpool-II forget that it has written. Without a snapshot,
-// taking the locks again mends both of those.
-func (t *ownedTx) stillLocked(ctx context.Context, begun *beginCall) (bool, error) {
-	c := &call{Context: ctx, locked: begun}
-	_, _ = t.tx.ExecContext(c, "SELECT 1") // The middleware answers in the server's place.
-	switch {
-	case !c.answered:
-		return false, t.lockApart(ctx)
-	case begun.request == nil || !c.sentSinceLock: // MySQL's locks outlive a transaction.
-		return !begun.waitPutOff, nil
-	case !begun.renewed:
-		return false, nil
-	}
-	kept, err := postgres.Renewed(ctx, querier{t.tx})
-	switch {
-	case err != nil:
-		return false, lock.Broken(err)
-	case !kept:
-		return false, t.lockApart(ctx)
-	}
-	return true, nil
-}
-
-// lockApart keeps the middleware from locking in the course of this pool's BeginTx,
-// and returns the error that makes the call begin again.
-func (t *ownedTx) lockApart(ctx context.Context) error {
-	t.pool.wrapper.locksApart.CompareAndSwap(false, ctx.Err() == nil)
-	return lock.Broken(driver.ErrRetry)
 }
 
 // beginOnSQLite also keeps a read-only transaction from writing. The drivers
@@ -173,7 +147,7 @@ func (t *ownedTx) beginOnSQLite(wait, ctx context.Context, req lock.Request) err
 	}
 	var err error
 	if t.conn != nil && !isMock(t.pool.db.Driver()) {
-		err = sqlite.Begin(ctx, querier{t.conn}, req, begin)
+		err = sqlite.Begin(ctx, querier{t.conn}, req, !t.onPlainDriver(), begin)
 	}
 	if t.tx == nil && (err == nil || TurnedAwayByMock(err)) {
 		err = begin()

@@ -4,7 +4,6 @@ import (
 	"context"
 	"database/sql"
 	"strings"
-	"sync/atomic"
 
 	"github.com/txlock/txlock/internal/driver"
 	"github.com/txlock/txlock/internal/engine"
@@ -19,6 +18,7 @@ import (
 func (t *ownedTx) beginOnPostgres(wait, ctx context.Context, req lock.Request) error {
 	wrapped, facts := !t.onPlainDriver(), &t.pool.wrapper
 	canLockFirst := wrapped && t.conn != nil && !facts.refusesSecondBegin.Load()
+	snapshotUnasked := facts.snapshotUnasked.Load() // before the BEGIN that goes by it
 	if canLockFirst && facts.allowsSecondBegin.Load() && t.opts.Isolation >= sql.LevelRepeatableRead {
 		return t.lockThenBegin(ctx, req, t.opts.Isolation)
 	}
@@ -26,7 +26,7 @@ func (t *ownedTx) beginOnPostgres(wait, ctx context.Context, req lock.Request) e
 		return err
 	}
 	var custom []string
-	watched := wrapped && !canLockFirst && (t.opts.Isolation >= sql.LevelRepeatableRead || facts.snapshotUnasked.Load())
+	watched := wrapped && !canLockFirst && (t.opts.Isolation >= sql.LevelRepeatableRead || snapshotUnasked)
 	if watched {
 		custom = t.pool.customSettings(ctx)
 	}
@@ -38,8 +38,7 @@ func (t *ownedTx) beginOnPostgres(wait, ctx context.Context, req lock.Request) e
 	})
 	switch {
 	case err != nil || !wrapped || !postgres.HasSnapshot(rows):
-		_, err = postgres.LockAndRenew(ctx, tx, req, rows, err)
-		return err
+		return postgres.LockAndRenew(ctx, tx, req, rows, err)
 	case watched:
 		held, err := postgres.LockOwned(ctx, tx, req, rows, nil)
 		if err != nil {
@@ -47,7 +46,7 @@ func (t *ownedTx) beginOnPostgres(wait, ctx context.Context, req lock.Request) e
 		}
 		return postgres.RenewKeepingSettings(ctx, tx, held, custom)
 	}
-	// The middleware is not beneath the wrapper, and there is a snapshot: start again.
+	// There is a snapshot, and the wrapper may have set the transaction up: start again.
 	level, err := postgres.Level(ctx, tx)
 	if err == nil {
 		err, t.tx = t.tx.Rollback(), nil
@@ -55,7 +54,7 @@ func (t *ownedTx) beginOnPostgres(wait, ctx context.Context, req lock.Request) e
 	switch {
 	case err != nil:
 		return lock.Broken(err)
-	case canLockFirst:
+	case canLockFirst && (!t.middlewareCanLock || snapshotUnasked):
 		return t.lockThenBegin(ctx, req, level)
 	}
 	facts.snapshotUnasked.Store(true)
@@ -82,13 +81,13 @@ func (t *ownedTx) lockThenBegin(ctx context.Context, req lock.Request, level sql
 	if err == nil {
 		rows, err = driver.Run(ctx, conn, postgres.Attempt(req))
 	}
-	if _, err := postgres.LockAndRenew(ctx, conn, req, rows, err); err != nil {
+	if err := postgres.LockAndRenew(ctx, conn, req, rows, err); err != nil {
 		return postgres.Abandon(ctx, conn, err)
 	}
 	// A wrapper might end that transaction first, or begin on another connection.
 	kept := false
 	if _, err = t.begin(ctx, ctx, nil); err == nil {
-		kept, err = postgres.Renewed(ctx, querier{t.tx})
+		kept, err = postgres.Renewed(ctx, querier{t.tx}, req)
 	}
 	switch {
 	case kept:
@@ -102,17 +101,6 @@ func (t *ownedTx) lockThenBegin(ctx context.Context, req lock.Request, level sql
 	f := engine.FailureOf(err)
 	f.Dirty = true
 	return f
-}
-
-// wrapperFacts is what has been learnt of the BeginTx of a wrapped *sql.DB.
-type wrapperFacts struct {
-	allowsSecondBegin  atomic.Bool // it can run inside a transaction
-	refusesSecondBegin atomic.Bool
-	locksApart         atomic.Bool // the middleware must not take the locks in the course of it
-	snapshotUnasked    atomic.Bool // it has given a snapshot to a call that asked for none
-
-	custom  atomic.Pointer[[]string] // the custom settings that it was last seen to set
-	looking atomic.Bool              // for those, or no longer able to
 }
 
 // customSettings returns the names of the custom settings that the application's

@@ -24,28 +24,30 @@ type call struct {
 	identify bool         // it asks which database this is
 	locked   *beginCall   // it asks whether this is the transaction that took that call's locks
 	begin    *beginCall   // it begins a transaction of the library's
+	opening  string       // how its latest statement starts
 
 	// The middleware sets the rest.
 	actual   lock.Dialect
 	fake     Fake  // if that is what answered
 	answered bool  // in place of the server,
 	err      error // with this result
-
-	sentSinceLock bool // the rest of the answer to locked
 }
 
 type beginCall struct {
-	request    *lock.Request   // the PostgreSQL locks wanted, if any; the middleware narrows a Limit to its slot
+	request    *lock.Request   // the PostgreSQL locks wanted, if any
 	direct     *lock.Request   // the MySQL locks that may share its message, if any
 	statements context.Context // for those
 	reached    func()          // called once the middleware has a connection for it
-	wrapped    bool            // the application's BeginTx goes on after the middleware's
 
 	// The middleware sets the rest.
-	holder     atomic.Pointer[conn] // whose open transaction has the locks
-	waitPutOff bool                 // a key was busy, and is still to be waited for
-	renewed    bool                 // the locks are older than the transaction's snapshot
+	conn             *conn                // on which it began
+	statementsBefore uint64               // that conn had been sent by then
+	holder           atomic.Pointer[conn] // whose open transaction has the locks
+	renewed          bool                 // it has a snapshot, which is newer than they are
 }
+
+// sentSQL reports whether the application has sent a statement since the middleware began.
+func (b *beginCall) sentSQL() bool { return b.conn.statements.Load() != b.statementsBefore }
 
 // errAnswered ends a query that the middleware did not send.
 var errAnswered = errors.New("txlock's middleware answered the statement")
@@ -62,6 +64,17 @@ func (c *call) Value(key any) any {
 
 func callOf(ctx context.Context) *call {
 	c, _ := ctx.Value(callKey{}).(*call)
+	return c
+}
+
+// sending returns ctx's call, if any, and notes the statement that it is about to make.
+// A wrapper may send its own with the same context, and those must reach the server. It
+// may also add a comment or change the placeholders, so only the start is compared.
+func sending(ctx context.Context, query string) *call {
+	c := callOf(ctx)
+	if c != nil {
+		c.opening = query[:min(len(query), len("SELECT 1"))]
+	}
 	return c
 }
 

@@ -43,7 +43,7 @@ func (t *handleTx) prepares(c *call) (bool, error) {
 	if prepares, known := preparesByType.Load(handleType); known {
 		return prepares == true, nil
 	}
-	prepares, err := postgres.Prepares(c, t)
+	prepares, err := postgres.Prepares(Undeclared(c), t)
 	if err == nil && !c.answered {
 		preparesByType.Store(handleType, prepares)
 	}

@@ -32,16 +32,8 @@ func (c *conn) beginLocked(ctx context.Context, opts driver.TxOptions, call *cal
 		attempt := postgres.Attempt(req)
 		rows, err = inner.Exec(ctx, attempt.SQL, attempt.Args...)
 	}
-	begun := call.begin
-	call.answered, c.sentSinceLock = true, false
-	// What the wrapper has yet to send may limit the wait.
-	if begun.wrapped && !req.Try && err == nil && postgres.MustWait(rows) {
-		begun.waitPutOff = true
-		return opened, nil
-	}
-	held, err := postgres.LockAndRenew(ctx, inner, req, rows, err)
-	if call.err = err; err == nil {
-		*begun.request, begun.renewed = held, postgres.HasSnapshot(rows)
+	call.answered, call.begin.renewed = true, postgres.HasSnapshot(rows)
+	if call.err = postgres.LockAndRenew(ctx, inner, req, rows, err); call.err == nil {
 		return opened, nil
 	}
 	// After a ROLLBACK a pooler would keep its connection to the server, with any

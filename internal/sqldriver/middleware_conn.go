@@ -4,6 +4,8 @@ import (
 	"cmp"
 	"context"
 	"database/sql/driver"
+	"strings"
+	"sync/atomic"
 
 	"github.com/txlock/txlock/internal/engine/mysql"
 	"github.com/txlock/txlock/internal/lock"
@@ -22,9 +24,12 @@ type conn struct {
 	nextRepeatableRead bool           // SET TRANSACTION chose a level that the session does not show
 	settings           mysql.Settings // what the session's variables mean for a snapshot
 	shortcut           mysql.Shortcut
-	sentSinceLock      bool // somebody has sent a statement since [conn.beginLocked]
 	closed             bool
 	closeErr           error
+
+	// statements counts those that came from outside. Who began a transaction reads it
+	// afterwards, when the connection may be somebody else's.
+	statements atomic.Uint64
 }
 
 // Unwrap returns the driver's own connection if c is the middleware's.
@@ -94,7 +99,7 @@ func (c *conn) ExecContext(ctx context.Context, query string, args []driver.Name
 	if err := c.usable(ctx); err != nil {
 		return nil, err
 	}
-	if answered, err := c.answer(ctx); answered || err != nil {
+	if answered, err := c.answer(ctx, query); answered || err != nil {
 		return driver.RowsAffected(1), err // To an engine, one row means that the lock is taken.
 	}
 	if c.pool.onMock && ctx.Value(undeclaredKey{}) != nil {
@@ -113,7 +118,7 @@ func (c *conn) QueryContext(ctx context.Context, query string, args []driver.Nam
 	if err := c.usable(ctx); err != nil {
 		return nil, err
 	}
-	if answered, err := c.answer(ctx); answered || err != nil {
+	if answered, err := c.answer(ctx, query); answered || err != nil {
 		return nil, cmp.Or(err, errAnswered)
 	}
 	queryer, ok := c.inner.(driver.QueryerContext)
@@ -133,7 +138,7 @@ func (c *conn) PrepareContext(ctx context.Context, query string) (driver.Stmt, e
 	if err := c.usable(ctx); err != nil {
 		return nil, err
 	}
-	c.sentSinceLock = true
+	c.statements.Add(1)
 	inner, err := prepare(ctx, c.inner, query)
 	// MySQL takes metadata locks to prepare, so a deadlock can strike here.
 	if c.tx != nil {
@@ -148,13 +153,13 @@ func (c *conn) PrepareContext(ctx context.Context, query string) (driver.Stmt, e
 // answer reports whether the middleware has answered a statement of the
 // library's in place of the server. The answer goes into the call and not into an
 // error, so that a tracer outside does not record a busy lock as a failure.
-func (c *conn) answer(ctx context.Context) (bool, error) {
+func (c *conn) answer(ctx context.Context, query string) (bool, error) {
 	call := callOf(ctx)
-	if call == nil || call.begin != nil {
+	if call == nil || call.begin != nil || !strings.Contains(query, call.opening) {
 		return false, nil
 	}
 	if call.locked != nil {
-		call.answered, call.sentSinceLock = call.locked.holder.Load() == c, c.sentSinceLock
+		call.answered = call.locked.holder.Load() == c
 		return true, nil
 	}
 	if err := c.pool.tellDialect(call, innerConn{c.inner}); err != nil {

@@ -44,14 +44,16 @@ func (c *conn) BeginTx(ctx context.Context, opts driver.TxOptions) (driver.Tx, e
 		return c.begin(ctx, opts)
 	}
 	call.begin.reached()
+	// The application's BeginTx may begin more than one transaction with this context.
+	if call.begin.holder.Load() != nil {
+		return c.begin(ctx, opts)
+	}
+	call.begin.conn, call.begin.statementsBefore = c, c.statements.Load()
 	var (
 		opened driver.Tx
 		err    error
 	)
-	// The application's BeginTx may begin more than one transaction with this context.
 	switch {
-	case call.begin.holder.Load() != nil:
-		return c.begin(ctx, opts)
 	case c.plainPostgres && call.begin.request != nil:
 		opened, err = c.beginLocked(ctx, opts, call)
 	case call.begin.direct != nil:
@@ -100,7 +102,7 @@ func (c *conn) ran(query string, err error) {
 	if errors.Is(err, driver.ErrSkip) {
 		return
 	}
-	c.sentSinceLock = true
+	c.statements.Add(1)
 	t := c.tx
 	if t != nil {
 		t.fail(err)

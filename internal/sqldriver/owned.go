@@ -25,6 +25,8 @@ type ownedTx struct {
 	cancel   context.CancelFunc // interrupts the commit or rollback
 	followed bool               // by the middleware
 	restore  string             // a statement that undoes a setting of the connection, or ""
+
+	middlewareCanLock bool // on PostgreSQL, beneath a wrapper
 }
 
 func (t *ownedTx) Handle() any { return t.handle }

@@ -27,8 +27,9 @@ type (
 type querier struct{ handle Handle }
 
 func (q querier) Exec(ctx context.Context, query string, args ...any) (int64, error) {
+	c := sending(ctx, query)
 	result, err := q.handle.ExecContext(ctx, query, args...)
-	if c := callOf(ctx); c != nil && c.misdirected() {
+	if c != nil && c.misdirected() {
 		return 0, errAnswered
 	}
 	return rowCount(ctx, result, err)
@@ -50,6 +51,7 @@ func rowCount(ctx context.Context, result interface{ RowsAffected() (int64, erro
 
 func (q querier) ScanRow(ctx context.Context, s lock.Statement, dest ...any) error {
 	if h, ok := q.handle.(rowQueryer); ok {
+		sending(ctx, s.SQL)
 		return h.QueryRowContext(ctx, s.SQL, s.Args...).Scan(dest...)
 	}
 	found := false
@@ -64,6 +66,7 @@ func (q querier) ScanRow(ctx context.Context, s lock.Statement, dest ...any) err
 }
 
 func (q querier) Query(ctx context.Context, s lock.Statement, each func(driver.Row) error) error {
+	sending(ctx, s.SQL)
 	rows, err := q.handle.(rowsQueryer).QueryContext(ctx, s.SQL, s.Args...)
 	if err != nil {
 		return err

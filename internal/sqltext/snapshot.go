@@ -8,7 +8,7 @@ import (
 
 // MayOpenSnapshot reports whether query, sent to MySQL or MariaDB, may open
 // InnoDB's read view. It is false only for writes and locking reads with no
-// subquery, expressions with no table, and savepoints; and only if they call
+// subquery, expressions with no table, savepoints and USE; and only if they call
 // nothing but well-known built-ins, since a stored function can read. It cannot
 // see into triggers and views.
 func MayOpenSnapshot(query string) bool {
@@ -74,7 +74,7 @@ func (s *scanner) statementReads() (reads, valid bool) {
 		return false, true
 	}
 	selects := first.is("SELECT")
-	reads = !selects && !first.in(writes) && !first.is("SET") && !first.is("DO") && !first.in(savepoints)
+	reads = !selects && !first.in(writes) && !first.is("SET") && !first.is("DO") && !first.is("USE") && !first.in(savepoints)
 	var (
 		from, locks bool
 		depth       int

@@ -82,3 +82,28 @@ func TestWrappedTransactionMocksAsAPlainOneDoes(t *testing.T) {
 		}
 	}
 }
+
+// No other test has these types, so each lock is its type's first.
+type (
+	wrapperOnSqlmock    struct{ opaqueTx }
+	wrapperOnTxlocktest struct{ opaqueTx }
+)
+
+func TestChecksOfAWrapperLeaveALooseExpectationToTheLock(t *testing.T) {
+	check := func(db *sql.DB, mock sqlmock.Sqlmock, pattern string, wrap func(opaqueTx) txlock.Tx) {
+		defer db.Close()
+		mock.ExpectBegin()
+		mock.ExpectExec(pattern).WillReturnResult(sqlmock.NewResult(0, 1))
+		tx, err := db.Begin()
+		require.NoError(t, err)
+		require.NoError(t, txlock.XactLock(t.Context(), wrap(opaqueTx{tx}), key), pattern)
+		require.NoError(t, mock.ExpectationsWereMet())
+	}
+	db, mock, err := sqlmock.New()
+	require.NoError(t, err)
+	check(db, mock, "SELECT", func(tx opaqueTx) txlock.Tx { return wrapperOnSqlmock{tx} })
+
+	db, mock, err = txlocktest.New(txlock.Postgres)
+	require.NoError(t, err)
+	check(db, mock, ".*", func(tx opaqueTx) txlock.Tx { return wrapperOnTxlocktest{tx} })
+}

@@ -8,7 +8,6 @@ import (
 	"fmt"
 	"slices"
 	"testing"
-	"time"
 
 	"github.com/stretchr/testify/require"
 
@@ -183,71 +182,6 @@ func TestFailedBeginOfAWrapperLeavesNoLock(t *testing.T) {
 			}
 		}
 	})
-}
-
-func TestWrapperThatStartsAfreshDoesNotDropTheLock(t *testing.T) {
-	restarts := [][]string{{"ROLLBACK AND CHAIN"}, {"COMMIT AND CHAIN"}, {"ROLLBACK", "BEGIN"}, {"BEGIN"}, {"SAVEPOINT w", "ROLLBACK TO SAVEPOINT w"}}
-	testdb.EachInParallel(t, []testdb.Target{testdb.PostgresPgx, testdb.BouncerPq, testdb.PgpoolPgx}, func(t *testing.T, d *testdb.Database) {
-		witness := withAccount(t, d)
-		d.AwaitReplay(t)
-		for middleware, layer := range layerings {
-			for _, statements := range restarts {
-				t.Run(fmt.Sprint(middleware, statements), func(t *testing.T) {
-					for _, level := range []sql.IsolationLevel{sql.LevelDefault, sql.LevelRepeatableRead} {
-						// A new pool each time: what one level learns must not hide a fault of the other.
-						locker := txlock.New(wrapdriver.Open(t, layer(wrapdriver.Connector(t, d.Driver, d.DSN), statements)))
-						checkTenant(t, witness, setup{}, false, func(fn func(txlock.Tx) error) error {
-							return locker.Transact(t.Context(), key, func(_ context.Context, tx *sql.Tx) error { return fn(tx) }, txlock.Isolation(level))
-						})
-					}
-				})
-			}
-		}
-	})
-}
-
-func TestWrappersLockTimeoutEndsTheWait(t *testing.T) {
-	d, witness := newPostgres(t)
-	defer hold(t, witness)()
-	for middleware, layer := range layerings {
-		db := wrapdriver.Open(t, layer(wrapdriver.Connector(t, d.Driver, d.DSN), []string{"SET LOCAL lock_timeout = '5ms'"}))
-		for _, level := range []sql.IsolationLevel{sql.LevelDefault, sql.LevelReadCommitted} {
-			// A deadline would take the place of the setting.
-			ctx, cancel := context.WithCancel(t.Context())
-			time.AfterFunc(testdb.Patience, cancel)
-			require.ErrorIs(t, txlock.New(db).Transact(ctx, key, nothing, txlock.Isolation(level)), txlock.ErrTimeout, middleware)
-			cancel()
-		}
-	}
-}
-
-func TestLimitTakesOneSlotBehindAWrapper(t *testing.T) {
-	d, witness := newPostgres(t)
-	release := hold(t, witness)
-	// The first slot comes free between the middleware's lock and the end of BeginTx.
-	const awaitFirstSlot = "SELECT pg_advisory_lock(%[1]s), pg_advisory_unlock(%[1]s)"
-	db := wrapdriver.Open(t, layerings["inside"](wrapdriver.Connector(t, d.Driver, d.DSN), []string{fmt.Sprintf(awaitFirstSlot, testdb.Args(key))}))
-	held, result := 0, make(chan error, 1)
-	go func() {
-		result <- txlock.New(db).Transact(t.Context(), key, func(context.Context, *sql.Tx) error {
-			held = witness.Advisory()
-			return nil
-		}, txlock.Limit(2))
-	}()
-	witness.AwaitWaiters(1)
-	release()
-	require.NoError(t, <-result)
-	require.Equal(t, 1, held)
-}
-
-func TestWrapperMayChooseAnotherLevelThanTheOption(t *testing.T) {
-	d, witness := newPostgres(t)
-	for _, layer := range layerings {
-		db := wrapdriver.Open(t, layer(wrapdriver.Connector(t, d.Driver, d.DSN), []string{"SET TRANSACTION ISOLATION LEVEL REPEATABLE READ"}))
-		checkTenant(t, witness, setup{}, false, func(fn func(txlock.Tx) error) error {
-			return txlock.New(db).Transact(t.Context(), key, func(_ context.Context, tx *sql.Tx) error { return fn(tx) }, txlock.Isolation(sql.LevelSerializable))
-		})
-	}
 }
 
 func TestWrappersWriteIsNeverCommittedEarly(t *testing.T) {

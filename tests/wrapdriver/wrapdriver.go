@@ -42,7 +42,8 @@ func (c dsnConnector) Connect(context.Context) (driver.Conn, error) { return c.d
 func (c dsnConnector) Driver() driver.Driver                        { return c.driver }
 
 // Wrap returns a connector that runs afterBegin at the start of each transaction.
-// Without those it sends no SQL of its own.
+// Without those it sends no SQL of its own. It skips an empty statement, which a
+// test may fill in between two transactions.
 func Wrap(inner driver.Connector, afterBegin ...string) driver.Connector {
 	return connector{inner, afterBegin}
 }
@@ -84,6 +85,9 @@ func (c conn) BeginTx(ctx context.Context, opts driver.TxOptions) (driver.Tx, er
 		return nil, err
 	}
 	for _, statement := range c.afterBegin {
+		if statement == "" {
+			continue
+		}
 		if _, err := c.ExecContext(ctx, statement, nil); err != nil {
 			return nil, errors.Join(err, tx.Rollback())
 		}

@@ -42,5 +42,5 @@ func (t *Tx) checkSerializable(ctx context.Context, conn driver.Querier) error {
 		return nil
 	}
 	return &lock.Failure{Outcome: lock.Stale, Reason: "under innodb_snapshot_isolation this SERIALIZABLE transaction already has a snapshot, so it would fail on the previous holder's writes; " +
-		lock.StaleAdvice(t.owned, "lock before it uses a table, ")}
+		t.staleAdvice("lock before it uses a table, ")}
 }

@@ -86,7 +86,14 @@ func (t *Tx) checkLevel(ctx context.Context, conn driver.Querier) error {
 		return nil
 	}
 	return &lock.Failure{Outcome: lock.Stale, Reason: "this REPEATABLE READ transaction already has a snapshot, so it would not see the previous holder's writes; " +
-		lock.StaleAdvice(t.owned, "lock before the first read, ")}
+		t.staleAdvice("lock before the first read, ")}
+}
+
+func (t *Tx) staleAdvice(otherwise string) string {
+	if t.owned && !t.Holds() {
+		return "the application's BeginTx sent a statement that may read, so move that into the locked function, or use READ COMMITTED"
+	}
+	return lock.StaleAdvice(t.owned, otherwise)
 }
 
 // Holds reports whether the transaction took any lock.

@@ -65,10 +65,6 @@ func RefusedAfterQuery(err error) bool { return SQLState(err) == activeTransacti
 // transaction shows that [Renew] will have to follow.
 func HasSnapshot(rows int64) bool { return rows&rowsStale != 0 }
 
-// MustWait reports whether the row count of an attempt in an owned transaction
-// shows a busy key, and that no snapshot keeps the wait from coming later.
-func MustWait(rows int64) bool { return rows&(rowsAcquired|rowsStale|rowsReplica) == 0 }
-
 // LockOwned locks a transaction that the library began, and that it will roll
 // back after an error. It goes on from the row count and the error of an attempt
 // at req, and returns the request with the keys that are held.
@@ -134,12 +130,12 @@ func Renew(ctx context.Context, tx driver.Querier, held lock.Request) error {
 }
 
 // LockAndRenew is [LockOwned] and then, if need be, [Renew].
-func LockAndRenew(ctx context.Context, tx driver.Querier, req lock.Request, rows int64, err error) (lock.Request, error) {
+func LockAndRenew(ctx context.Context, tx driver.Querier, req lock.Request, rows int64, err error) error {
 	held, err := LockOwned(ctx, tx, req, rows, err)
 	if err != nil || !HasSnapshot(rows) {
-		return held, err
+		return err
 	}
-	return held, Renew(ctx, tx, held)
+	return Renew(ctx, tx, held)
 }
 
 // Level returns the isolation level of a transaction that [HasSnapshot].

@@ -2,6 +2,7 @@ package postgres
 
 import (
 	"context"
+	"fmt"
 	"regexp"
 	"slices"
 	"strings"
@@ -68,9 +69,15 @@ func cannotRenew(cause string) error {
 		"put txlock's middleware (txlock.Open or txlock.Wrap) directly around the driver, beneath that BeginTx, or use READ COMMITTED"}
 }
 
-// Renewed reports whether tx is still the transaction that [Renew] began. A second
-// BEGIN makes Pgpool-II forget that tx has written, and this query reminds it.
-func Renewed(ctx context.Context, tx driver.Querier) (bool, error) {
-	fresh, err := driver.Text(ctx, tx, freshKeysSQL)
-	return fresh != "", err
+// renewedSQL selects a row if the transaction has the locks that [Renew] took. Reading
+// pg_locks is slow, and needed only after a RESET ALL.
+const renewedSQL = "SELECT WHERE (current_setting('" + freshSetting + "', true) <> '' OR EXISTS (SELECT FROM pg_catalog.pg_locks " +
+	"WHERE pid = pg_backend_pid() AND locktype = 'advisory' AND CAST(classid AS int8) << 32 | CAST(objid AS int8) = ANY ('%s'))) AND " + onPrimary
+
+// Renewed reports whether tx is still the transaction that [Renew] began for req. A
+// second BEGIN makes Pgpool-II forget that tx has written, and this query reminds it.
+func Renewed(ctx context.Context, tx driver.Querier, req lock.Request) (bool, error) {
+	keys, _, _ := array(candidates(req))
+	rows, err := tx.Exec(ctx, fmt.Sprintf(renewedSQL, keys))
+	return rows == 1, err
 }

@@ -21,8 +21,9 @@ func (Engine) Confirm(ctx context.Context, q driver.Querier) error {
 }
 
 // preparedSQL selects a row if it comes as a prepared statement, which the server
-// then lists as a cursor without a name. No other engine has that view.
-const preparedSQL = "SELECT FROM pg_catalog.pg_cursors WHERE name = ''"
+// then lists as a cursor without a name. No other engine has that view. It is in lower
+// case so as not to use up a mock's ExpectExec("SELECT"), which is meant for the lock.
+const preparedSQL = "select from pg_catalog.pg_cursors where name = ''"
 
 // Prepares reports whether q prepares its statements, and so cannot pass on several in one text.
 func Prepares(ctx context.Context, q driver.Querier) (bool, error) {

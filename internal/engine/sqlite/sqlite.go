@@ -131,8 +131,9 @@ func Lock(ctx context.Context, tx driver.Querier, req lock.Request) error {
 
 // Begin polls begin, which opens a transaction on conn. With _txlock=immediate
 // in the DSN that takes the write lock, and would wait for the busy timeout
-// whatever req says.
-func Begin(ctx context.Context, conn driver.Querier, req lock.Request, begin func() error) error {
+// whatever req says. A begin that is wrapped may set a busy timeout, which then stays.
+func Begin(ctx context.Context, conn driver.Querier, req lock.Request, wrapped bool, begin func() error) error {
+	var chosen int
 	dirty, err := withBusyTimeout(context.WithoutCancel(ctx), conn, 0, func() error {
 		return poll(ctx, req, func() *lock.Failure {
 			// begin itself could not be stopped from waiting for a shared cache.
@@ -140,12 +141,18 @@ func Begin(ctx context.Context, conn driver.Querier, req lock.Request, begin fun
 			if err == nil {
 				err = begin()
 			}
+			if err == nil && wrapped {
+				chosen, err = busyTimeout(ctx, conn)
+			}
 			if err != nil {
 				return failure(err)
 			}
 			return nil
 		})
 	})
+	if err == nil && chosen != 0 {
+		_, err = conn.Exec(ctx, setTimeoutSQL+strconv.Itoa(chosen))
+	}
 	if dirty {
 		return &lock.Failure{Dirty: true, Reason: "the busy timeout could not be restored", Err: err}
 	}
