@@ -47,6 +47,7 @@ var table = []struct {
 	{everyEngine, "sslrootcert sslca serversslcert", rename("sslrootcert")},
 	{everyEngine, "sslcert", rename("sslcert")},
 	{everyEngine, "sslkey", rename("sslkey")},
+	{postgresOnly, "channelbinding", rename("channel_binding")},
 	{postgresOnly, "gssencmode", dropIf("disable|prefer")},
 	{postgresOnly, "sslcertmode", dropIf("allow")},
 	{postgresOnly, "sslcrl sslcrldir requirepeer", dropIf("")},

@@ -88,10 +88,14 @@ func postgresConfig(address string) (*pgx.ConnConfig, error) {
 	if hostaddr != "" && (strings.Contains(hostaddr, ",") || strings.HasPrefix(config.Host, "/")) {
 		overrides, hostaddr = append(overrides, parameter{name: "host", value: hostaddr}), ""
 	}
-	if config.RuntimeParams["channel_binding"] == "require" {
+	switch config.RuntimeParams["channel_binding"] {
+	case "", "disable", "prefer":
+	case "require":
 		// Channel binding proves that nobody stands between us and the server.
 		// An old pgx lacks it, and then the certificate has to prove that.
 		overrides = append(overrides, parameter{name: "sslmode", value: "verify-full"})
+	default:
+		return nil, errors.New("the PostgreSQL address has an unusable channel_binding; write require, prefer or disable")
 	}
 	if overrides != nil {
 		if config, err = parseWithPgx(address + " " + writeKeywords(overrides)); err != nil {
@@ -153,7 +157,7 @@ func limitTLS(config *pgx.ConnConfig) error {
 	if !leastKnown || !mostKnown {
 		return errors.New("the PostgreSQL address has an unusable ssl_min_protocol_version or ssl_max_protocol_version; write TLSv1.2 or TLSv1.3")
 	}
-	noCertificate := config.RuntimeParams["sslcertmode"] == "disable"
+	noCertificate := fold(config.RuntimeParams["sslcertmode"]) == "disable"
 	if noCertificate {
 		delete(config.RuntimeParams, "sslcertmode")
 	}

@@ -97,7 +97,7 @@ func TestPostgresTLSIsHonoured(t *testing.T) {
 		assert.Equal(t, version, got, query)
 		holder.release(t)
 	}
-	for mode, want := range map[string]bool{"allow": true, "disable": false} {
+	for mode, want := range map[string]bool{"allow": true, "disable": false, "DISABLE": false} {
 		holder := hold(t, a.fill("postgres{url}?sslmode=require&sslcert=")+cert+"&sslkey="+key+"&sslcertmode="+mode, "job")
 		var offered bool
 		require.NoError(t, db.QueryRow("SELECT client_dn IS NOT NULL FROM pg_stat_ssl JOIN pg_locks USING (pid) WHERE locktype = 'advisory'").Scan(&offered))
@@ -154,6 +154,18 @@ func TestRequestForTLSNeverFallsBackToPlainText(t *testing.T) {
 	}
 	for _, variable := range []string{"PGREQUIRESSL=1", "PGCHANNELBINDING=require"} {
 		a.try(t, "DATABASE_URL=postgres{url}", variable).exits(t, exitUnavailable)
+	}
+}
+
+func TestUnknownChannelBindingIsRefused(t *testing.T) {
+	a := addressOf(t, testdb.New(t, testdb.PostgresPgx).URL)
+	for _, value := range []string{"REQUIRE", "required", "true"} {
+		for _, variables := range [][]string{
+			{"DATABASE_URL=postgres{url}?channel_binding=" + value},
+			{"DATABASE_URL=postgres{url}", "PGCHANNELBINDING=" + value},
+		} {
+			assert.Contains(t, a.try(t, variables...).exits(t, exitUsage).stderr.String(), "channel_binding", variables)
+		}
 	}
 }
 

@@ -50,6 +50,7 @@ func TestTheStrongestRequestForTLSCounts(t *testing.T) {
 		"postgres://h/db?sslmode=verify-full&ssl=true":            "postgres://h/db?sslmode=verify-full",
 		"postgres://h/db?sslmode=require&sslmode=disable":         "postgres://h/db?sslmode=disable",
 		"postgres://h/db?sslMode=no-verify":                       "postgres://h/db?sslmode=require",
+		"jdbc:postgresql://h/db?channelBinding=prefer":            "postgresql://h/db?channel_binding=prefer",
 		"postgres://h/db?sslaccept=strict":                        "postgres://h/db?sslmode=verify-full",
 		"requiressl=1 host=h password=":                           "host=h password='' sslmode='require'",
 		"mysql://u@h/db?useSSL=false":                             "u@tcp(h:3306)/db?tls=false",
